@@ -12,7 +12,7 @@ def plain(text: object) -> str:
 
 
 def cut(text: str, most: int) -> str:
-    """Truncate text to `most` bytes of UTF-8, which is short enough however a service counts."""
+    """Truncate text to `most` bytes of UTF-8, so it fits a limit counted in either bytes or characters."""
     encoded = text.encode()
     return text if len(encoded) <= most else encoded[: most - 3].decode(errors="ignore") + "…"
 

@@ -103,7 +103,7 @@ def running_max(values: Floats, starts: Mask) -> Floats:
 def scan(operation: np.ufunc, values: Floats, starts: Mask) -> Floats:
     """`operation.accumulate` within each run.
 
-    It is slower than `running_sum`, but huge values in one run cost the other runs no precision.
+    It is slower than `running_sum`, but huge values in one run do not reduce the precision of the others.
     """
     if not starts[1:].any():
         return operation.accumulate(values)

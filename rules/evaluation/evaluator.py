@@ -97,8 +97,9 @@ class ConstraintEvaluator(Composite):
         self._statuses = StatusBuilder(
             constraint, self.context, self.slices, self._incidents, self.label_delays
         )
-        # `heard` is the last arrival of a row that was usable or that `where` left out, or else the first
-        # tick. `added` is the join's clock when the constraint was added to a source that was running.
+        # `heard` is when the latest row arrived that was usable or that `where` excluded. It starts at the
+        # first tick if no such row has come. `added` is the join's clock at the moment when this constraint
+        # was added to a running source.
         self._feed = Scalars(heard=np.nan, added=-np.inf)
 
     @property
@@ -110,7 +111,7 @@ class ConstraintEvaluator(Composite):
         self._feed["added"] = clock
 
     def fold(self, frame: Frame, received: float | None) -> None:
-        """Take in joined rows. Without `received`, each arrived when it became known."""
+        """Take in joined rows. In a replay `received` is None, and the KNOWN column is the arrival time."""
         frame = self._selection.relevant(frame)
         if self.reference:
             if not self.reference.over:
@@ -132,7 +133,10 @@ class ConstraintEvaluator(Composite):
         self._fold(frame[done:], unsure[done:], received)
 
     def _apply_where(self, frame: Frame, received: float | None) -> tuple[Frame, Mask]:
-        """The rows that `where` keeps, and which of them it could not decide. The rest are only counted."""
+        """Return the rows that `where` keeps, and a mask of those among them that cannot be evaluated.
+
+        Excluded rows are only counted, for the coverage report.
+        """
         kept, unsure = self._selection.evaluate_where(frame, self._missing_text.lost_in_where(frame))
         if kept is None:
             return frame, unsure
@@ -207,7 +211,8 @@ class ConstraintEvaluator(Composite):
         seen = self.slices.times["seen"]
         self.evidence.forget(gone)
         if self.constraint.slot_hold:
-            # A slot's alpha pays for each start time only once, so its next slice must use later ones.
+            # A slot's alpha covers one test for each start time. The next slice to take the slot may
+            # therefore only test spans that start after the previous slice's last row.
             recent = seen[gone] > now - max(self.context.window, self.constraint.slot_hold)
             self.evidence.hand_over(gone[recent], seen[gone[recent]] - self.context.lag)
         components = (
@@ -229,7 +234,7 @@ class ConstraintEvaluator(Composite):
         self.coverage.review(now, self._unproved, self.silent(now), ended)
 
     def _unproved(self, series: Ints) -> Ints:
-        """Those of these series whose rows go into any series that has no open incident."""
+        """Keep those of these series whose slice has at least one facet with no open incident."""
         facets = self.slices.facets
         without = self._incidents.without(facets.of_slots(series // facets.size).ravel())
         return np.intersect1d(series, without - without % facets.size)
@@ -242,7 +247,7 @@ class ConstraintEvaluator(Composite):
         return any(now - self.slices.times["seen"][one] <= self.retire_after for one in self.slices.overflows)
 
     def follow_edits(self, arming: Arming | None, now: float) -> list[Transition]:
-        """After a load: what the edits since the state was saved do to the open incidents."""
+        """After `load`, apply any configuration edits to the open incidents, and return the transitions."""
         transitions = self._edits.follow(arming, self.slices.all(), now)
         self._missing_text.follow_edits()
         return transitions + self._incidents.reopen_renamed(now) + self._incidents.follow_hard(now)
@@ -250,7 +255,11 @@ class ConstraintEvaluator(Composite):
     def end_rebuild(
         self, still_open: Sequence[Incident], edited_at: float, delay: float, now: float
     ) -> list[Transition]:
-        """Call it once the kept events are judged. They arrived `delay` seconds after they became known."""
+        """Finish a rebuild once the kept events are judged, and return the transitions of incidents.
+
+        `still_open` holds the incidents from before the edit. `delay` is how many seconds after their KNOWN
+        time the kept events arrived; it is added to the recorded arrival times.
+        """
         self._feed["heard"] += delay
         for times in (self.slices.times["heard"], self.slices.times["seen"]):
             times += delay
@@ -258,11 +267,11 @@ class ConstraintEvaluator(Composite):
         return self._incidents.succeed(still_open, edited_at, now, counted=bool(len(self.slices.all())))
 
     def doubt_evidence(self, edited_at: float) -> None:
-        """From now on, a proof that uses the present evidence asks before it kills."""
+        """Mark all present evidence as predating an edit, so that a kill based on it needs approval."""
         self._edits.doubt_all(self.slices.all(), edited_at)
 
     def supersede(self) -> None:
-        """The file no longer declares what this measures, so no further proof kills by itself."""
+        """Mark this constraint as no longer in the configuration, so that any further kill needs approval."""
         self._edits.superseded = True
 
     def continue_incident(self, earlier: Incident, key: str) -> bool:
@@ -290,7 +299,11 @@ class ConstraintEvaluator(Composite):
         return self._incidents.close(series, now, why) if self.has_incident(series) else None
 
     def status(self, now: float, ended: bool = False) -> list[Status]:
-        """Every series that is not retired. Once a replay has `ended`, only unusable rows make one stale."""
+        """The status of every series that is not retired.
+
+        Once a replay has `ended`, staleness is measured up to each series' own last row instead of `now`. A
+        series is then stale only if its latest rows were unusable.
+        """
         statuses = self._status(now, ended)
         if self.evidence.cumulative and self.constraint.limit.high is not None:
             statuses = self.earlier.without_understated(statuses, self.context, now)

@@ -102,8 +102,8 @@ class Incidents:
     ) -> list[Transition]:
         """After a rebuild: report the open incidents, and settle those `still_open` from before the edit.
 
-        The worst new incident that overlaps an old one takes its key, and with that its page and its kill.
-        `counted` says whether the constraint took any of the kept events.
+        The worst new incident that overlaps an old one inherits its key, so that the existing page and kill
+        carry over. `counted` says whether the constraint counted any of the kept events.
         """
         new, transitions = self.by_series(), []
         taken: dict[int, Incident] = {}
@@ -124,7 +124,7 @@ class Incidents:
         return transitions
 
     def continue_incident(self, earlier: Incident, key: str) -> bool:
-        """Give the open incident with this key, if there is one, the place of an earlier one."""
+        """Make the open incident with this key continue `earlier`. Returns False if there is none."""
         if (series := self.find(key)) is not None:
             self._open[series] = self.of(series).continuing(earlier).as_record()
         return series is not None

@@ -18,7 +18,7 @@ def as_proved(rule: Constraint, slice: Slice) -> Constraint:
 
 
 def outlasting(rule: Constraint, slice: Slice) -> Constraint | None:
-    """The constraint under which such an incident goes on being judged; None if no `by` was added."""
+    """The constraint that keeps judging this slice's incident after a `by` was added; None if none was."""
     wider = as_proved(rule, slice)
     return None if wider is rule else wider
 
@@ -37,9 +37,10 @@ def overlapping(old: Sequence[Incident], new: Mapping[int, Incident]) -> Iterato
 
 
 def restarted_by(resolved: Incident, slice: Slice, still_open: Sequence[Incident]) -> bool:
-    """Whether resolving that incident also discards the evidence that this slice had by then.
+    """Whether resolving the incident `resolved` also discards the evidence that `slice` had by then.
 
-    It does not if the slice is wider, and also holds the events of an incident that nobody has resolved.
+    A slice within the resolved one is always restarted. Any other slice that overlaps it is restarted only if
+    it overlaps none of the incidents in `still_open`.
     """
     if resolved.slice.items() <= slice.items():
         return True

@@ -26,7 +26,8 @@ from rules.stats.paged_sparse_sums import Expiry, KeyedSums
 from rules.wording.label_delays import delay_depends_on_value, waiting_for_labels
 
 _PAGE = 3 * HOUR
-# The width of a stratum, and the most labels that it may hold. Wide ones serve where labels are few.
+# For each size of stratum: its width in seconds, and the most labels that it may hold and still be scored.
+# The wide strata are for series with few labels.
 _STRATA = ((5 * MINUTE, np.inf), (_PAGE, 64))
 _DETECTED, _CLEARED = 4.5, 2.0  # values of |z|
 _FIRST_LABELS = 100
@@ -81,7 +82,7 @@ class LabelDelays(Composite):
 
     @staticmethod
     def of(constraint: Constraint, schema: Schema, every: float, timed: bool) -> "LabelDelays | None":
-        """The test, if the constraint's bounds assume that a label's delay says nothing."""
+        """Create the test if the constraint's bounds assume that delay is independent of a label's value."""
         truth = schema.truth if timed and constraint.needs_truth(schema) else None
         if truth and truth.sampling in ("random", "weighted") and isinstance(constraint, Bounded):
             return LabelDelays(constraint, schema, truth, every)
@@ -113,7 +114,8 @@ class LabelDelays(Composite):
         ones = np.ones(len(tick))
         totals = {"labels": ones, "offending_first": ones * offending[used] * (before < _FIRST_LABELS)}
         self._add(tick, time, totals | {"weight": ones, "delay": delay, "delay_squared": delay**2})
-        # Delays within 1% of each other are the same, and a far-out value cannot swamp its stratum.
+        # Round the log delay, so that delays within about 1% count as equal. Compress the values with
+        # arcsinh, so that an outlier cannot dominate its stratum.
         x, u = np.arcsinh(value[used]), np.round(100 * np.log(delay / self._every))
         terms = np.column_stack([ones, x, u, x * u, x * x])
         for index in range(len(_STRATA)):

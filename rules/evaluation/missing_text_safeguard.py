@@ -34,8 +34,8 @@ _OPTIONAL = -1
 class ExpectedText:
     """Tells a text field that has been lost from one that is optional, by a constraint's first events.
 
-    The first event that lacks a field settles it for good. All events that lack it are thus treated alike, in
-    any batches, and so are the rows that take them back.
+    The first event that lacks a field fixes the decision permanently. All events that lack the field, and the
+    rows that retract them, are therefore treated alike however they are batched.
     """
 
     def __init__(self, expressions: Iterable[Expression], fields: Mapping[str, Field]) -> None:
@@ -43,7 +43,7 @@ class ExpectedText:
             {name for one in expressions for name in one.names if fields[name].type == "text"}
         )
         self.state = Records()
-        """Its only entry has, by field, how many events had it, up to FIRST_EVENTS, or else _OPTIONAL."""
+        """Key 0 maps each field to how many events have had it (up to FIRST_EVENTS), or to _OPTIONAL."""
 
     @property
     def optional(self) -> frozenset[str]:
@@ -78,11 +78,13 @@ class MissingTextReview:
             collected_since=np.nan,  # when the series' second evidence starts
             proved=0,  # whether that evidence has a clean proof
         )
-        self._shared = Columns(collected_since=np.nan)  # the first such row that all series share
+        # When the first shared row came that may offend only because of absent text. It has at most one
+        # value.
+        self._shared = Columns(collected_since=np.nan)
 
     @cached_property
     def _second_evidence(self) -> Evidence:
-        """It learns no allowance for bursts, since the main evidence applies its own."""
+        """The second copy of the evidence. It has no burst allowance, since the main evidence applies one."""
         rule = self._rule
         if isinstance(rule, Bounded):
             rule = rule.model_copy(update={"bursts": "violate"})
@@ -123,7 +125,11 @@ class MissingTextReview:
             self._second_evidence.fold(replace(rows, unsure=rows.unsure | assumed).subset(collected))
 
     def review(self, changes: list[Change], now: float) -> Iterator[Change]:
-        """The main evidence's changes with this doubt, and those that lift it. Apply each before the next."""
+        """Yield the main evidence's changes, with `Doubt.MISSING_TEXT` added where it applies.
+
+        Also yield a change that removes the doubt when the second evidence has a clean proof. The caller must
+        apply each change before it takes the next.
+        """
         if not self._active():
             yield from changes
             return
@@ -142,7 +148,7 @@ class MissingTextReview:
                         yield replace(change, event="worse", doubts=doubts - {Doubt.MISSING_TEXT})
 
     def doubted(self, change: Change, now: float) -> Change:
-        """One clean proof is enough, so an incident that has had one gets no doubt."""
+        """Add `Doubt.MISSING_TEXT` to a change if it applies, unless the incident has had a clean proof."""
         series = change.series
         if change.event == "closed" or series >= len(self._state) or self._state["proved"][series]:
             return change
@@ -152,7 +158,7 @@ class MissingTextReview:
         return replace(change, doubts=change.doubts | doubt_if(Doubt.MISSING_TEXT, applies))
 
     def follow_edits(self) -> None:
-        """An incident that an edit has closed leaves no proof behind."""
+        """Withdraw the second evidence's proof for each series whose incident an edit has closed."""
         for series in self._incidents.without(np.flatnonzero(self._state["proved"])).tolist():
             self._second_evidence.withdraw(series)
             self._state["proved"][series] = 0
@@ -187,7 +193,8 @@ class MissingTextReview:
         if self._evidence.names_offenders:
             texts = self._texts if offending.any() else []
             return offending & (assumed | _resting_on(rows, self._expressions, texts))
-        # Where rows are compared with each other, any of those may count against it, and any that is true.
+        # A kind that compares rows with each other cannot say which rows offend. So keep all rows found
+        # above, and add those whose value is positive only because of absent text.
         for one in self._expressions:
             if (resting := _resting_on(rows, [one], self._texts)).any():
                 assumed |= resting & (rows.values(one) > 0)

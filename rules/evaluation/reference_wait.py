@@ -1,4 +1,4 @@
-"""Holds back a constraint's rows until it has its reference, and says why it has none."""
+"""Tracks whether a constraint has its reference, and says why not. Until it does, its rows are skipped."""
 
 from collections.abc import Callable
 
@@ -19,7 +19,7 @@ class ReferenceWait:
         setting = context.schema.reference
         self._period = setting.period(context.schema.timezone) if setting else None
         self.state = Scalars(
-            revision=0,  # that of the reference which the evidence has; 0 for none
+            revision=0,  # the revision of the reference that the evidence holds; 0 for none
             passed=0,  # whether a row from after the period has come
         )
         self._lacking: list[str] = []
@@ -31,12 +31,12 @@ class ReferenceWait:
 
     @property
     def overdue(self) -> bool:
-        """Whether events are going unjudged that should have been compared."""
+        """Whether the reference is still missing although events that need it may already be arriving."""
         return not self.over and (not self._period or bool(self.state["passed"]))
 
     @property
     def in_part(self) -> bool:
-        """Whether it has a reference, which serves for only some of its fields."""
+        """Whether the reference is loaded but has no values for some of the constraint's fields."""
         return self.over and bool(self._evidence.fields_without_reference())
 
     def after_period(self, frame: Frame) -> Frame:
@@ -46,9 +46,10 @@ class ReferenceWait:
     def offer(
         self, revision: int, rows: Callable[[], Frame], coming: Frame | None, lacking: list[str]
     ) -> None:
-        """Give the evidence the reference, if it is new and whole, and any period has passed.
+        """Give the evidence the reference, if this revision is new, lacks no field, and any period is over.
 
-        `coming` holds the rows that are about to be folded, and `lacking` the needed fields that it lacks.
+        `coming` holds the rows that are about to be folded. `lacking` lists the fields that the constraint
+        needs and the reference does not have.
         """
         self._lacking = lacking
         if coming is not None and not self.state["passed"]:

@@ -20,11 +20,12 @@ class RowSelection:
         schema, names = context.schema, constraint.names()
         self._measured = [expression for _, expression in constraint.expressions()]
         expressions = [*self._measured, *filter(None, [self._where])]
-        # A label may lack a field that its others can make needless, such as the severity of no harm.
+        # A label may omit a field when its other fields already decide the expression. For example, `harmful
+        # and severity > 3` needs no `severity` when `harmful` is false.
         needed = set(constraint.by_names()).union(*(one.names - one.optional_names for one in expressions))
         optional = {name for one in expressions for name in one.names & schema.truth_fields.keys()} - needed
-        # Most rows lack ground truth and metrics. Such a row is not meant for this constraint, and no fault.
-        # One that is meant for it has a field of each of the sets in `_required`.
+        # Most rows have no ground truth or metrics. Such rows are irrelevant to this constraint and are not
+        # errors. A row is relevant if it has at least one field from each set in `_required`.
         sparse = names.union(constraint.by_names()) & (schema.truth_fields.keys() | schema.metrics.keys())
         self._required = {frozenset({name}) for name in sparse - optional} | {
             fields
@@ -69,7 +70,7 @@ class RowSelection:
         return passes != 0, unsure | np.isnan(passes)
 
     def _needs_empty_text(self, frame: Frame, expression: Expression) -> Mask:
-        """The rows in which a label's text is absent or unusable, and the other fields settle nothing."""
+        """The rows for which the expression is unknown when absent label text is treated as unknown."""
         if expression.names.isdisjoint(self._optional_texts):
             return np.zeros(len(frame), bool)
         return np.isnan(expression.evaluate(frame, self._version, self._optional_texts))

@@ -18,14 +18,14 @@ from rules.model.slice_numbering import Slices, distinct_slice_keys
 
 
 class _Pauses(NamedTuple):
-    """The periods in which a slice has no row. That before its first and that after its last are endless."""
+    """The periods in which a slice has no rows. The first and the last period are infinite."""
 
     began: Floats
     ended: Floats
 
     @staticmethod
     def among(known: Floats, codes: Ints, least: float) -> "_Pauses":
-        """Those of at least `least` seconds, for rows that are `known` then and have these slices."""
+        """The pauses of at least `least` seconds, given each row's KNOWN time and slice code."""
         order = code_order(codes)
         times, starts = known[order], run_starts(codes[order])
         began = np.append(previous(times, starts, -np.inf), last := times[run_ends(starts)])
@@ -39,7 +39,8 @@ class _Pauses(NamedTuple):
 class SweepSchedule:
     """Sweeps at regular ticks, each of which forgets what has been quiet for longer than `kept`.
 
-    There are two to eight in each period of `kept`. A replay must stop for each, so a short period gets few.
+    About two to eight sweeps fall in each period of `kept`. A replay must stop at every sweep, so a short
+    period gets fewer of them.
     """
 
     def __init__(self, kept: float, every: float) -> None:
@@ -47,16 +48,16 @@ class SweepSchedule:
         self._intervals_kept = math.ceil(kept / self._interval) + 1
 
     def due(self, seen: Floats) -> Floats:
-        """The sweep that forgets what was last seen at each of these times."""
+        """For each last-seen time, the time of the sweep that would forget the series or group."""
         due: Floats = (np.floor(seen / self._interval) + self._intervals_kept) * self._interval
         return due
 
     def may_fall_among(self, known: Floats, seen: Floats) -> bool:
-        """A quick test of whether anything can expire by the last of the rows that are `known` then."""
+        """A quick test of whether anything can expire by the last of the times in `known`."""
         return bool(self.due(np.fmin.reduce(seen, initial=known[0])) <= known[-1])
 
     def during(self, pauses: _Pauses, seen: Floats, until: float) -> set[float]:
-        """The sweeps up to `until` that may forget a slice in one of these pauses, or one that was `seen`."""
+        """The sweeps up to `until` that may forget a slice during a pause, or after its time in `seen`."""
         due = self.due(pauses.began)
         sweeps = np.append(due[due <= pauses.ended], self.due(seen))
         return set(np.unique(sweeps[sweeps <= until]).tolist())
@@ -73,7 +74,10 @@ class SweepSchedule:
 
 
 class SeriesExpiry:
-    """One constraint's sweeps: for series, for groups, and earlier ones for series while slots are scarce."""
+    """One constraint's sweep schedules: for series, for groups, and for expiring series early.
+
+    The early schedule applies only while slots are scarce, which means that over half of them are taken.
+    """
 
     def __init__(
         self,
@@ -92,7 +96,7 @@ class SeriesExpiry:
         self._next_early = -np.inf
 
     def sweeps_among(self, frame: Frame, reached: float) -> Iterator[float]:
-        """The sweeps after `reached` that a daemon would have met among these rows, and that may matter.
+        """Yield the sweeps after `reached` that a daemon would run between these rows, if they may matter.
 
         The caller must fold the rows before each sweep, and judge there, before it takes the next.
         """
@@ -103,15 +107,19 @@ class SeriesExpiry:
         sweeps = sorted(sweep for sweep in needed | if_crowded if sweep > reached)
         arrived, folded = np.searchsorted(arrivals, sweeps).tolist(), 0
         for index, sweep in enumerate(sweeps):
-            # The last sweep before slots are scarce is needed too, since `expired_series` takes all sweeps
-            # since its last call to have met as many slices as there are.
+            # Also stop at the last sweep before slots become scarce, because `expired_series` assumes that
+            # the number of slices was the same at all sweeps since its last call.
             last = index + 1 == len(sweeps)
             if last or sweep in needed or self._slices.crowded(arrived[index + 1] - folded):
                 folded = arrived[index]
                 yield sweep
 
     def _series_sweeps(self, frame: Frame, reached: float) -> tuple[set[float], set[float], Floats]:
-        """The sweeps that matter, those that do while slots are scarce, and when a slot may be taken."""
+        """Find the sweeps among these rows that may forget a series.
+
+        Returns the sweeps that are always needed, those needed only while slots are scarce, and the sorted
+        times at which a new or returning slice may take a slot.
+        """
         known, seen = numbers(frame, KNOWN), self._slices.times["seen"]
         early = bool(self._fields) and self._early.may_fall_among(known, seen)
         if not (early or self._series.may_fall_among(known, seen)):
@@ -119,7 +127,8 @@ class SeriesExpiry:
         codes, keys = distinct_slice_keys(frame, self._fields)
         pauses = _Pauses.among(known, codes, self._retire_after)
         finite = pauses.where(pauses.ended < np.inf)
-        # If all slots are alike, a slice that does not come back can as well be forgotten later.
+        # If slots carry no share of alpha, it makes no difference when a slice that never returns is
+        # forgotten, so only the pauses that end need a sweep.
         needed = self._series.during(pauses if self._slots_have_alpha else finite, seen, known[-1])
         if not self._slices.crowded(len(keys)):
             return needed, set(), np.empty(0)
@@ -137,7 +146,7 @@ class SeriesExpiry:
         return self._groups.during(_Pauses.among(known, codes, 0), seen, known[-1])
 
     def expired_series(self, now: float) -> Iterator[Mask]:
-        """The series to forget, sweep by sweep. The caller must release each lot before it takes the next."""
+        """Yield a mask of expired series for each sweep. The caller must release them before continuing."""
         first_early, self._next_early = self._next_early, self._early.after(now)
         if first_early <= now and self._slices.crowded():
             due = np.maximum(self._early.due(self._slices.times["seen"]), first_early)

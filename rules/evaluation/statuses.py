@@ -74,7 +74,10 @@ class StatusBuilder:
         return "holds" if reading.holds else "undecided"
 
     def _beyond_in_few_units(self, reading: Reading) -> bool:
-        """Whether the window's bounds lie beyond the limit. With no incident, `unit` is then the cause."""
+        """Whether the constraint has a `unit` and the window's confidence interval is beyond the limit.
+
+        If such a series has no incident, the reason is that its excess comes from too few units.
+        """
         if not (isinstance(self.rule, Bounded) and self.rule.unit):
             return False
         nearest = {1: reading.lower, -1: reading.upper}
@@ -85,10 +88,11 @@ class StatusBuilder:
 
 
 def with_burst(reading: Reading, burst: Tolerated | None) -> Reading:
-    """A series that would be violated but for its burst allowance does not hold, and its summary says why."""
+    """Mark a reading as not holding if only the burst allowance keeps its series from being violated."""
     if burst is None:
         return reading
     shown = BurstDetails(n=burst.n, excess=round(burst.excess), allowance=round(burst.allowance))
     details = reading.details | {"burst": shown, "summary": status_summaries.tolerated_burst(shown)}
-    details.pop("needs", None)  # it is the burst's end or growth that settles it, and no number of events
+    # The verdict depends on whether the burst ends or grows, not on a number of further events.
+    details.pop("needs", None)
     return replace(reading, holds=False, details=details)

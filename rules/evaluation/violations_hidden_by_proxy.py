@@ -17,7 +17,7 @@ HIDES: Final = "hides"
 def flag_hidden(constraints: Sequence[Constraint], statuses: Sequence[Status]) -> list[Status]:
     """The statuses, with each violated series whose proxy holds flagged, and that proxy too.
 
-    The flagged ones are copies, since callers keep their statuses and ask again.
+    Flagged statuses are copies, because callers keep the originals and may pass them in again.
     """
     links = {constraint.name: constraint.proxy for constraint in constraints if constraint.proxy}
     if not links:

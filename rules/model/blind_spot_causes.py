@@ -36,7 +36,10 @@ class RowCause(NamedTuple):
 COUNTED = RowCause(RowOutcome.COUNTED)
 LEFT_OUT = RowCause(RowOutcome.LEFT_OUT)
 TOO_OLD = RowCause(RowOutcome.OUTSIDE_WINDOW)
-"""A real time that is older than the window. Where the time was never set, the cause names its column."""
+"""The cause for a row whose time is valid but older than the window.
+
+A row whose time was never set has the same outcome, with the time column as its `field`.
+"""
 
 
 class Obstacle(NamedTuple):
@@ -57,7 +60,7 @@ class BlindSpot:
     cause: RowCause
     share: float
     rows: float
-    """How many rows show it."""
+    """The number of affected rows."""
     advice: str
     slice: dict[str, str] = field(default_factory=dict)
     certain: bool = True

@@ -9,12 +9,12 @@ from rules.model.constraint import EXACT_TOLERANCE
 from rules.stats.numerics import bernoulli_divergence
 
 FEWEST_ROWS = 3
-"""Fewer unusable rows than this say nothing about the share of a limit with bounds."""
+"""For a constraint with bounds, fewer unusable rows than this are too few to estimate their share."""
 _LOG_SURPRISE = math.log(1000)
 
 
 def floor(best: float) -> float:
-    """The smallest share of unusable rows that is ever tolerated, given the tolerance of a perfect series.
+    """The minimum tolerance for unusable rows in any series. `best` is the tolerance of a perfect series.
 
     Without this floor, a single row would be material wherever an estimate happens to lie near its limit.
     """
@@ -26,8 +26,9 @@ def material(
 ) -> Mask:
     """Whether `unusable` of `total` recent rows are more than the tolerated share.
 
-    For an `exact` kind that is all. Otherwise a few rows may be above it by chance, so the excess must be
-    significant (by the Chernoff bound, at 1 in 1,000), or show in the window's `lasting_share` too.
+    For an `exact` kind, any share above the tolerance is material. For other kinds a small sample may exceed
+    it by chance, so the excess must be significant (by the Chernoff bound, at 1 in 1,000), or the share over
+    the whole window, `lasting_share`, must exceed the tolerance too.
     """
     share = unusable / np.maximum(total, 1e-300)
     above: Mask = share > tolerance

@@ -79,7 +79,7 @@ class Compared(Bounded):
         return self.limit.headroom(estimate or 0.0, low - high, high - low)
 
     def on_its_own(self, rows: IncidentRows) -> IncidentRows:
-        """The rows, with the baseline's figure added to their incident's estimate and limit."""
+        """Convert the incident's estimate and limit from differences to absolute values of the figure."""
         incident = rows.incident
         if not self.compared_with or incident.estimate is None:
             return rows

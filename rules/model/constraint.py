@@ -21,7 +21,7 @@ from rules.spec.source_schema import Field, Schema, Truth, field_problems
 from rules.state.constraint_digest import identity
 
 EXACT_TOLERANCE = 0.001
-"""The share of rows that may go unjudged where any one of them could be a violation."""
+"""The share of rows that may go unjudged under a constraint that a single row could violate."""
 
 
 class Limit(NamedTuple):
@@ -69,7 +69,7 @@ class Limit(NamedTuple):
 
 
 def _normalised(by: tuple[str, ...]) -> tuple[str, ...]:
-    """An expression's text names its slices, so it is written in one way."""
+    """Normalise the expressions in `by`, because their text is used as a key in slices."""
     return tuple(entry if entry.isidentifier() else Expression(entry).normal for entry in by)
 
 
@@ -155,20 +155,21 @@ class Constraint(Settings):
     def unusable_tolerance(self, schema: Schema, reading: Reading | None) -> float:
         """The largest share of unjudged rows that cannot hide a violation in a series with this reading.
 
-        With no reading, or no estimate, it is that of the best series possible.
+        Without a reading or an estimate, return the tolerance of a series that is as far inside the limit as
+        possible.
         """
         return 0.5 if self.sparse else EXACT_TOLERANCE
 
     def row_sizes(self, frame: Frame, schema: Schema) -> Floats | None:
-        """How many events each row stands for, if rows are already counted. NaN where that is unknown."""
+        """How many events each row stands for, if rows are pre-aggregated. NaN where that is unknown."""
         return None
 
     def contributions(self, rows: IncidentRows) -> Contributions | None:
-        """What each event contributed to an incident, and which offend. None if it rests on readings."""
+        """Each event's contribution to an incident, and which offend. None if the kind judges readings."""
         return None
 
     def interval_figure(self, schema: Schema) -> IntervalFigure:
-        """How its figure follows from one interval's events alone. By default they are only counted."""
+        """How to compute the figure for one interval of a chart. By default events are only counted."""
         expressions = [expression for _, expression in self.expressions()]
 
         def usable(rows: Rows) -> Floats:
@@ -193,7 +194,7 @@ class Constraint(Settings):
         return schema.feeds_with(self.names() | self.by_names())
 
     def narrowed(self, schema: Schema) -> Schema:
-        """Its source with only those feeds. This is the schema that a kind's methods are given."""
+        """The schema with only the truth feeds that this constraint reads. A kind's methods receive this."""
         return schema.narrowed(*self.feeds(schema)) if schema.truths else schema
 
     def truth_settings(self, schema: Schema) -> Truth | None:

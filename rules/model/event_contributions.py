@@ -73,13 +73,13 @@ class Contributions(NamedTuple):
     allowed: float | None = None
     """The mean at the limit, if the limit is on the mean itself."""
     size: Floats | None = None
-    """How many events each row stands for, if rows are already counted."""
+    """How many events each row stands for, if rows are pre-aggregated."""
     since: float | None = None
     """When the incident's events begin, for a kind whose incidents have no proof."""
     cumulative: bool = False
     """Whether the limit is on the sum of the values, so that more events are a cause in themselves."""
     comparison: Comparison | None = None
-    """By default, the slice during the incident is compared with its own past, or with other versions."""
+    """The rows to compare. If None, the slice is compared with its own past or with other versions."""
     not_causes: frozenset[str] = frozenset()
     """More fields that are never named as this incident's causes."""
 

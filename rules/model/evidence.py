@@ -46,9 +46,9 @@ class Context:
     lag: float
     """How far the evidence's clock runs behind the ticks: `within`, under `sampling: outcome`."""
     slot_cost: Callable[[Ints], Floats]
-    """What each series' share of the false-alarm budget is divided by."""
+    """Gives the number by which the false-alarm budget is divided to get each series' share."""
     stale_after: float = math.inf
-    """How long a series may be quiet before its last reading says nothing."""
+    """How long a series may be quiet before its last reading is stale."""
     maturity: Maturity | None = None
     """Only for labels under `sampling: random` or `weighted`."""
     longest: float = 0.0
@@ -87,13 +87,13 @@ class Rows:
     sign: Floats
     """+1, or -1 for a row that takes an earlier one back."""
     unsure: Mask
-    """Where `where` could not be evaluated. Such a row is unusable."""
+    """The rows for which `where` could not be evaluated or a needed label is unusable. They are unusable."""
     beyond: Mask
     """Where a field that the constraint reads lies outside its declared range."""
     version: str | None = None
     """The source's version field, whose values keep their spelling."""
     optional: frozenset[str] = frozenset()
-    """Text fields that healthy events lack too. They are the last to be blamed for an unusable row."""
+    """Text fields that healthy events also lack. They are named last as the cause of an unusable row."""
 
     def subset(self, chosen: Mask | slice) -> "Rows":
         if not isinstance(chosen, slice) and chosen.all():
@@ -120,11 +120,11 @@ class GroupPairs(NamedTuple):
     """A limit on pairs of groups: on the top group's mean, less `slope` times the bottom group's."""
 
     owners: Callable[[Ints], Ints]
-    """The series of each group's accumulator; -1 for a control, which several series share."""
+    """Maps group accumulators to their series; -1 for a control group, which several series share."""
     members: Callable[[Ints], Ints]
     """Each series' accumulators by slot; -1 for an empty slot."""
     slots: int
-    """Only the groups in the first so many slots are paired."""
+    """The number of leading slots whose groups are paired."""
     tops: tuple[int, ...]
     """Which of two slots may be the top: 0 for the earlier, 1 for the later."""
     slope: float
@@ -245,7 +245,7 @@ class Tolerated(NamedTuple):
     n: int
     excess: float
     allowance: float
-    """Like `excess`, in events beyond those that the limit allows."""
+    """Both `excess` and `allowance` are numbers of events beyond those that the limit allows."""
 
 
 class Evidence(Composite):
@@ -262,7 +262,7 @@ class Evidence(Composite):
     """Whether `fold` tells which rows offend. A kind that compares rows with each other cannot."""
 
     bounds_own_memory: ClassVar[bool] = False
-    """Whether `judge` takes a long history in parts by itself, and so should be given it whole."""
+    """Whether `judge` limits its memory by splitting a long history itself, so callers need not split it."""
 
     cumulative: ClassVar[bool] = False
     """Whether its figure is a sum, so that any offending row adds to a violation."""
@@ -317,7 +317,7 @@ class Evidence(Composite):
         return []
 
     def tolerated(self, series: Ints) -> list[Tolerated | None]:
-        """For each series, the burst that keeps it from being violated, if there is one."""
+        """For each series, the burst that would be a violation without the burst allowance, or None."""
         return [None] * len(series)
 
     def bursty(self, series: Ints, now: float) -> Mask:

@@ -28,7 +28,7 @@ class Cause:
     before: float | None
     rest: float
     share: float
-    """Its part of the rise."""
+    """The fraction of the incident's rise that this segment accounts for."""
     change: Shift | None
     """None if there was nothing to compare with."""
     traffic: float
@@ -61,7 +61,7 @@ class Explanation:
     """The result of one search."""
 
     causes: tuple[Cause, ...]
-    """The best first. With none, no segment stands out."""
+    """The causes, the best first. Empty if no segment stands out."""
     figure: str
     """What the causes' figures are, as in `mean of harmful`."""
     percent: bool
@@ -69,7 +69,7 @@ class Explanation:
     """How many of the incident's events were searched."""
     since: float | None
     until: float | None
-    """The times of the first and the last of them."""
+    """`since` and `until` are the times of the first and the last event that was searched."""
     baseline: str | None
     """What they were compared with: `BEFORE`, or the name of other events, such as a version or a group."""
 
@@ -107,7 +107,7 @@ class Explanation:
         return f"No segment stands out in {searched}: the excess is spread evenly, or the events are too few."
 
     def as_json(self) -> dict[str, object]:
-        """Without the causes."""
+        """The search as JSON, without its causes. `causes_as_json` gives those."""
         times = {"since": self.since, "until": self.until}
         return {
             **{name: None if time is None else show_time(time) for name, time in times.items()},

@@ -67,7 +67,7 @@ class AdviceEvents(Protocol):
 class LinearLimits(NamedTuple):
     inequalities: list[Inequality]
     share: str | None = None
-    """If they limit a share of events and not the constraint's own figure, that share in words."""
+    """A description of the share of events that the inequalities limit; None if they limit the figure."""
 
 
 def check_size(inequalities: int) -> None:

@@ -44,7 +44,10 @@ def no_bounds(sums: Terms, starts: Mask) -> Bounds:
 class IntervalFigure(NamedTuple):
     terms: Callable[[Rows], Terms]
     estimates: Callable[[Terms, Mask], Floats]
-    """Each interval's figure. The sums are sorted by interval and part; the mask marks each one's first."""
+    """Computes each interval's figure.
+
+    The sums are sorted by interval and part, and the mask marks the first row of each interval.
+    """
     bounds: Callable[[Terms, Mask], Bounds] = no_bounds
     is_total: bool = False
     """Whether the figure grows with the interval's length, so that the limit does not apply to it."""

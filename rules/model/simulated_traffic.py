@@ -44,7 +44,7 @@ class TrafficModel(ABC):
     sd: float | None = None
     """The standard deviation of one event. None is the largest that the range allows, as for a rate."""
     never_holds: str = ""
-    """Why no events can prove `holds`, if none can. It follows the word "never"."""
+    """Why no events can ever prove `holds`, or empty if they can. It is printed after the word "never"."""
 
     @abstractmethod
     def evidence(self, context: Context, traffic: Traffic, draw: Draw) -> Evidence:
@@ -55,7 +55,7 @@ class TrafficModel(ABC):
         """This model with the smallest variance that the configuration allows."""
 
     def why_impossible(self, value: float) -> str | None:
-        """Why a value within `scale` cannot be simulated, if it cannot. It follows an option's name."""
+        """Why a value within `scale` cannot be simulated, or None. It is printed after an option's name."""
         return None
 
     @property

@@ -13,7 +13,7 @@ from rules.spec.source_schema import Field
 from rules.state import Columns, Composite, Records
 
 MOST_OVERFLOWS = 100
-"""Versions that have an overflow series of their own. The overflows of any more share one."""
+"""The most versions that get their own overflow series. Any further versions share one."""
 
 _SPELLINGS = {"bool": {"1": "true", "0": "false", "nan": ""}, "number": {"nan": "", "-0": "0"}, "text": {}}
 
@@ -80,10 +80,11 @@ def _harmonic(count: int) -> float:
 
 
 class Facets(NamedTuple):
-    """The several figures that a kind takes from every row, such as one for each field.
+    """Describes a kind that measures several figures on every row, such as one for each field.
 
-    Each is a series of its own, whose slice has one more `key`. A slot's series have consecutive numbers, and
-    rows carry that of the first, so that no row is copied.
+    Each figure (facet) is a separate series, whose slice has the extra entry `key` with one of `values`. A
+    slot's series are numbered consecutively. Rows carry the number of the first, so they need not be copied
+    for each facet.
     """
 
     key: str = ""
@@ -134,7 +135,7 @@ class Slices(Composite):
         return first
 
     def note_arrivals(self, series: Ints, arrival: Floats, usable: Mask) -> None:
-        """Record when rows came, which is in order, for all the series of their slots."""
+        """Update `seen` and `heard` for all series in the rows' slots. `arrival` must be sorted."""
         latest, some = np.full(len(self.times), np.nan), marked(usable)
         latest[series[some]] = arrival[some]  # where an index repeats, the last value stays
         np.fmax(self.times["heard"], latest, out=self.times["heard"])
@@ -147,7 +148,7 @@ class Slices(Composite):
                 times[together] = np.fmax.reduce(times[together], axis=1, keepdims=True)
 
     def cost(self, series: Ints) -> Floats:
-        """What each series' alpha is divided by. Without times all slices are known, and share equally."""
+        """The divisor of each series' alpha. In untimed input all slices are known, so they share equally."""
         if not self._timed:
             return np.full(len(series), float(len(self._slots) * self.facets.size))
         return slot_cost(series // self.facets.size, self._most if self._fields else 0) * self.facets.size
@@ -189,7 +190,8 @@ class Slices(Composite):
         self._free = [slot for slot in range(max(self._keys, default=0)) if slot not in self._keys]
 
     def _slot_of(self, key: tuple[str, ...]) -> int:
-        # Format 1 saved a long value truncated and without its hash. Such a slice takes all that begin so.
+        # Format 1 saved a long value truncated and without its hash. Such a saved slice receives every value
+        # that starts with the same text.
         if key not in self._slots and (cut := tuple(map(without_hash, key))) in self._slots:
             key = cut
         if key not in self._slots and len(self._slots) - self._overflow_slots >= self._most:

@@ -63,7 +63,7 @@ class Distribution(TypedDict):
 
 
 class Gained(TypedDict, total=False):
-    """Some values of a field. It has one of these keys."""
+    """A set of a field's values, described by exactly one of these keys."""
 
     missing: bool
     at_most: float
@@ -95,11 +95,11 @@ class Details(TypedDict, total=False):
     """The two of `groups` that the estimate compares."""
     proxy: float
     truth: float
-    """With `proxy`: the two means that are compared. The history records both."""
+    """`proxy` and `truth` are the two means that are compared. The history records both."""
     answered: int
     answered_estimate: float
     unanswered: int
-    """With the two above: the audits behind a proof, and the estimate from those that were answered."""
+    """`answered` and `unanswered` count a proof's audits. `answered_estimate` uses only the answered ones."""
 
     # The engine sets the rest.
     incident: str

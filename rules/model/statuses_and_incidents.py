@@ -74,7 +74,7 @@ class DatedProof:
 
 @dataclass(frozen=True)
 class Incident:
-    """One violation of one series, from its proof to its end. It describes itself without the rules."""
+    """One violation of one series, from its proof to its end. It can be shown without the configuration."""
 
     key: str
     """Hex digits that are the same whenever the same evidence is judged, after a crash too."""
@@ -89,7 +89,7 @@ class Incident:
     opened_step: float | None = None
     closed_at: float | None = None
     closed_why: str | None = None
-    """Set once it is closed, also where there is no time."""
+    """Why it was closed. Unlike `closed_at`, this is set on closing even if the input has no times."""
     estimate: float | None = None
     proof: Proof | None = None
     doubts: Doubts = CLEAN
@@ -127,7 +127,7 @@ class Incident:
         return self if merged == self.actions else replace(self, actions=merged)
 
     def continuing(self, earlier: "Incident") -> "Incident":
-        """This incident as the same one to its receivers as that from before an edit."""
+        """Take the key and opening time of an incident from before an edit, so receivers see one incident."""
         return replace(self, key=earlier.key, opened_at=earlier.opened_at)
 
     def as_record(self) -> dict[str, Any]:
@@ -197,7 +197,7 @@ INCIDENT = RecordFormat(
 
 
 LiveSlices = tuple[dict[str, str], ...]
-"""The versions that a source is serving, each with the other fields that a switch stops it by."""
+"""The slices that a source is serving: each a version, with any other fields by which a switch kills."""
 
 
 @dataclass(frozen=True)
@@ -208,12 +208,15 @@ class Transition:
     incident: Incident
     at: float | None
     live: LiveSlices = ()
-    """As of `at`, if a switch has `keep_serving`. A replay decides only after its last tick."""
+    """The slices that were being served at `at`. Set only if a switch has `keep_serving`.
+
+    They are recorded here because a replay decides on actions only after its last tick.
+    """
 
 
 @dataclass(frozen=True)
 class HealthAlert:
-    """A reason why guardband cannot see, starting or ending. It notifies, and never kills or retrains."""
+    """The start or end of a health alert. It notifies, and never kills or retrains."""
 
     event: Literal["opened", "closed"]
     key: str
@@ -221,7 +224,7 @@ class HealthAlert:
     cause: HealthCause
     source: str
     constraints: tuple[str, ...]
-    """Those that are affected. Their receivers are notified."""
+    """The names of the affected constraints. Their receivers are notified."""
     message: str
     at: float
 

@@ -19,11 +19,15 @@ if TYPE_CHECKING:
 
 MOST_VERSIONS = 200
 BESIDE = 0.1
-"""A previous version with this many events for each of a series' own is compared over the same time."""
+"""The least traffic, relative to a series', at which the previous version counts as serving beside it.
+
+The two are then compared over the same period.
+"""
 _MOST_PREDECESSORS = 8
 _SERVING = 200  # a version is serving if it had one of this many latest events
 _FEW_EVENTS = 20
-# Two versions began together if the first has few events yet, or is this young and has no more than these.
+# A new version counts as released together with an earlier one if that is younger than _YOUNG and has fewer
+# than _YOUNG_EVENTS events, or has only just appeared and has fewer than _FEW_EVENTS.
 _YOUNG, _YOUNG_EVENTS = 15 * MINUTE, 1000
 
 
@@ -31,7 +35,7 @@ _YOUNG, _YOUNG_EVENTS = 15 * MINUTE, 1000
 class _Version:
     first: int
     last: int
-    """With `first`: the numbers of its first and last event, among all of the source's."""
+    """`first` and `last` are the positions of its first and last event among all of the source's events."""
     events: int
     began: float
     predecessors: list[str]
@@ -48,7 +52,7 @@ class IncidentPeriod(NamedTuple):
 
 
 def incident_periods(incidents: Iterable["Incident"], version: str) -> list[IncidentPeriod]:
-    """`version` is the source's field."""
+    """The period of each incident whose slice has a version. `version` names the source's version field."""
     return [
         IncidentPeriod(
             one.slice[version], one.name, one.opened_at or 0.0, one.closed_at or math.inf, one.hard
@@ -91,10 +95,11 @@ class Releases(SinglePart):
     ) -> Ints:
         """For each tick, the baseline's position among the `predecessors`, or -1 if there is none.
 
-        That is the nearest one that has events, and is neither killed nor in an incident. Failing that, one
-        with only soft incidents will do: a drift of the inputs may stay open for every version, and to
-        compare with nothing would let anything pass. `state_of` gives the ticks at which a version has events
-        for this constraint, and those at which it has an open incident of it.
+        The baseline is the nearest predecessor that has events, and is neither killed nor in an incident.
+        Failing that, it is the nearest one that has events, is not killed, and has no hard incident of
+        another constraint. The fallback exists because a drift incident may stay open for every version, and
+        with no baseline anything would pass. `state_of` gives the ticks at which a version has events for
+        this constraint, and those at which it has an open incident of it.
         """
         nearest, fit = np.full(len(ticks), -1), np.full(len(ticks), -1)
         for position, earlier in enumerate(self.predecessors(version)):
@@ -116,7 +121,7 @@ class Releases(SinglePart):
         return bool(earlier) and all(self._unfit(one, now, besides, only_hard=True)[0] for one in earlier)
 
     def needed(self) -> set[str]:
-        """The versions that one which served lately, or the next one, may be compared with."""
+        """The versions that may still be needed as baselines: the latest to serve, and their predecessors."""
         latest = sorted(self._versions, key=lambda name: -self._versions[name].last)[:_MOST_PREDECESSORS]
         return {*latest, *(earlier for name in latest for earlier in self.predecessors(name))}
 
@@ -147,7 +152,7 @@ class Releases(SinglePart):
         self.changed |= bool(len(codes))
 
     def _release(self, name: str, time: float) -> None:
-        """Rank the versions so far. Of those that began together with this one, the names give the order."""
+        """Add a new version and rank its predecessors. Versions released together are ordered by name."""
         versions, now = self._versions, self._events
 
         def serving(one: _Version) -> bool:

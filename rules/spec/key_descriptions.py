@@ -13,7 +13,7 @@ from pydantic import BaseModel
 
 
 def key_descriptions(model: type[BaseModel]) -> dict[str, str]:
-    """By key. An attribute that a subclass declares again does not inherit its description."""
+    """Map each key to its description. An attribute that a subclass redeclares does not inherit one."""
     found: dict[str, str | None] = {}
     for base in reversed(model.__mro__):
         if issubclass(base, BaseModel) and base is not BaseModel and inspect.get_annotations(base):

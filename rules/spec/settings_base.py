@@ -50,9 +50,12 @@ class Problem(NamedTuple):
     path: KeyPath
     message: str
     depends_on: tuple[str, ...] = ()
-    """Keys of the same block whose absence can cause this. If one holds a mistake, only that is reported."""
+    """Keys of the same block whose absence can cause this problem.
+
+    If one of those keys is itself invalid, only its error is reported.
+    """
     unknown_name: UnknownName | None = None
-    """Likewise, this is not reported if the name's declaration holds a mistake."""
+    """The undeclared name, if any. The problem is not reported if that name has an invalid declaration."""
 
     def under(self, *keys: str | int) -> "Problem":
         """The same problem, as the block that contains these keys reports it."""

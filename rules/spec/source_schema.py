@@ -87,7 +87,8 @@ Fields = dict[
     FieldName, Annotated[Field, BeforeValidator(_expand_shorthand, json_schema_input_type=FieldType | Field)]
 ]
 
-# For each key of `truth` that belongs to one way of sampling: that way, and whether it requires the key.
+# The keys of `truth` that apply to only one `sampling` mode, each with that mode and whether the key is
+# required in it.
 _SAMPLING_KEYS = {
     "otherwise": ("outcome", False),
     "alive_with": ("outcome", False),
@@ -209,7 +210,7 @@ class Schema(Settings):
 
     @property
     def feeds(self) -> dict[str, Truth]:
-        """Its feeds of truth by name. That of a single `truth` is empty."""
+        """The feeds of truth by name. A single `truth` has the empty string as its name."""
         return self.truths or ({"": self.truth} if self.truth else {})
 
     def feeds_with(self, fields: Collection[str]) -> list[str]:
@@ -219,18 +220,20 @@ class Schema(Settings):
     def narrowed(self, *feeds: str) -> Self:
         """The source as a reader of these feeds sees it: with only their fields, and with one `truth`.
 
-        Of two feeds, that is the one whose sampling is not `random`, or else the one with the longer wait.
+        With two feeds, `truth` is the one whose sampling is not `random`, or else the one with the longer
+        wait.
         """
         if not (self.truths and feeds):
             return self
         truths = {name: self.truths[name] for name in sorted(feeds)}
-        by_fields = sorted(truths.values(), key=lambda one: sorted(one.fields))  # so that names settle no tie
+        # Sort by fields, so that renaming a feed cannot change how a tie is broken.
+        by_fields = sorted(truths.values(), key=lambda one: sorted(one.fields))
         leading = max(by_fields, key=lambda one: (one.sampling != "random", one.within))
         return self.model_copy(update={"truth": leading, "truths": truths})
 
     @property
     def feed(self) -> str:
-        """The name of a `narrowed` source's labelled rows: that of its feed, or those of two with a +."""
+        """The name of a `narrowed` source's feed. The names of two feeds are joined by a +."""
         return "+".join(self.truths)
 
     @property
@@ -239,7 +242,7 @@ class Schema(Settings):
 
     @property
     def label_times(self) -> dict[str, str]:
-        """For each feed with a `time`, its internal column in an event's row, and the input's column."""
+        """For each feed with a `time`, map the internal column of label times to the input's column."""
         return {label_time(name): truth.time for name, truth in self.feeds.items() if truth.time}
 
     @property
@@ -309,7 +312,10 @@ class Schema(Settings):
                     yield Problem(("truths", feed, "fields", name), message)
 
     def why_not_together(self, feeds: Collection[str]) -> str | None:
-        """Why no constraint can read all of these feeds, if so. It would count the events that have each."""
+        """Why one constraint cannot read all of these feeds, or None if it can.
+
+        Such a constraint counts only the events that have a label from every feed.
+        """
         truths = [self.feeds[name] for name in feeds]
         if len(truths) > 2:
             return f"it reads the feeds {', '.join(feeds)}, and a constraint can read at most two"

@@ -11,8 +11,10 @@ from rules.state.migration import FORMAT, upgrade_parts
 from rules.state.named_blob_tree import Parts
 
 ROOT = "manifest"
-"""Lists the other manifests. Each of those lists one group of parts, by the rest of their names, so that a
-new part rewrites little.
+"""The name of the root manifest, which lists the other manifests.
+
+Each of those lists the parts of one group, without the group's prefix. Adding a part therefore rewrites only
+one small manifest.
 """
 SEALED = "sealed"
 """A folder of parts that may be very many. Each of its subfolders is a group of its own."""
@@ -43,7 +45,10 @@ class Checkpoint:
         """
 
         def needed(group: str) -> bool:
-            """Damage to a constraint that has left the file must not stop the others."""
+            """Whether to verify this group.
+
+            Removed constraints are skipped, so that damage to their parts cannot stop the others.
+            """
             return group.partition("/")[0] not in without and (
                 group in constraints or not group.startswith(f"{_CONSTRAINTS}/")
             )

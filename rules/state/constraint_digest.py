@@ -25,7 +25,7 @@ def identity(
     truth: Truth | None,
     reference: Settings | None = None,
 ) -> str:
-    """`keys` are those of the constraint that say what it measures, and `fields` those that it reads."""
+    """Compute the digest. `keys` are the settings that define the measure, and `fields` the fields read."""
     measured = {
         "keys": _block(constraint, set(keys)),
         "fields": {name: _block(field, _FIELD_KEYS) for name, field in fields.items()},

@@ -17,7 +17,7 @@ class StateError(InputError):
 
 
 def safe_cause(error: Exception) -> str:
-    """What may be shown of an error. The text of any other than a `StateError` might hold users' data."""
+    """The message of a `StateError`, or the type of any other error, whose message may hold user data."""
     return str(error) if isinstance(error, StateError) else type(error).__name__
 
 

@@ -24,8 +24,8 @@ Table: TypeAlias = NDArray[Any]
 """A structured array."""
 
 _LARGEST = 2**18  # the bytes of rows in a full segment
-_SMALLEST = 2**9  # a segment with fewer costs less to write again than to list in a manifest
-_NONE = 0  # stands for no segment, so the one that is named n has the number n + 1
+_SMALLEST = 2**9  # a segment of fewer bytes is cheaper to rewrite than to list in a manifest
+_NONE = 0  # Means "no segment". Segment numbers therefore start at 1, while part names start at 0.
 
 
 class Segments:
@@ -89,10 +89,11 @@ class Segments:
             self._home = np.append(self._home, np.full(rows - len(self._home), _NONE, np.int32))
 
     def _worth_replacing(self, changed: int, few: int, full: int) -> list[int]:
-        """The segments whose current rows are written again together with so many changed rows.
+        """Choose the segments whose current rows are rewritten along with the `changed` rows of this dump.
 
-        Merging those of a like size keeps the segments few, and replacing those that are half outdated keeps
-        the store under about twice the table. Neither moves more than a full segment, or than has changed.
+        Merging segments of similar size keeps their number low. Replacing those that are at least half
+        outdated keeps the stored size under about twice the table's. The rows that are moved are limited to a
+        full segment, or to the number of changed rows if that is larger.
         """
         current = self._current.tolist()
         replaced, moved = [], 0
@@ -167,7 +168,7 @@ class RowSet:
 
 
 class RowSets:
-    """A `RowSet` for each of many pages, such as the hours of a day, which come and go whole."""
+    """A `RowSet` for each of many pages, such as one for each hour. Pages are added and deleted whole."""
 
     def __init__(self) -> None:
         self._pages: dict[int, RowSet] = defaultdict(RowSet)

@@ -32,8 +32,9 @@ def as_tuple(
 class RecordFormat(Generic[T]):
     """How one dataclass is stored. `fields` maps each stored name to its attribute, and must cover them all.
 
-    `kind` names the record in errors, and is the name of the function that migrates it. A record that is
-    not `marked` carries no format and so counts as format 1, which lets a replica of that format read it.
+    `kind` names the record in errors, and its migration steps are the functions `upgrade_<kind>`. If `marked`
+    is false, the record is written without a format number and counts as format 1, so that replicas which
+    still use format 1 can read it.
     """
 
     def __init__(

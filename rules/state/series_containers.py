@@ -12,8 +12,9 @@ from rules.state.errors import check_names, reading
 from rules.state.incrementally_saved_tables import Segments
 from rules.state.named_blob_tree import Parts
 
-# The number of series in one saved part. It is small enough that a single change writes little, and large
-# enough that a change in every series needs few SQL rows.
+# The number of series in one saved part of `Records`, and the step by which `Columns` grows. It is small
+# enough that a single change writes little, and large enough that a change in every series needs few SQL
+# rows.
 PAGE = 64
 
 

@@ -9,7 +9,7 @@ IN_SAMPLE = (
 
 
 def rows_left_out(score: str, unscored: int, for_objective: int, by_name: Mapping[str, int]) -> list[str]:
-    """From the numbers of rows with no score, and with no value for the objective and each constraint."""
+    """Say how many rows were left out for lacking a score, or a value for the objective or a constraint."""
     unusable = {score: unscored, "value for the objective": for_objective}
     unusable |= {f"value for {name}": n for name, n in by_name.items()}
     return [f"{n:,} rows have no usable {what}, and were left out." for what, n in unusable.items() if n]

@@ -46,7 +46,7 @@ class Figure(NamedTuple):
 
 
 def counted_events(weighted: bool, only: str | None) -> str:
-    """A `Figure.counted`. `only` names the events that count, if not all do."""
+    """The words for `Figure.counted`. `only` describes the events that count, if not all do."""
     events = "weighted events" if weighted else "events"
     return f"{events} that are {only}" if only else events
 

@@ -7,12 +7,12 @@ WIDEST_SPREAD = "values as spread out as their range allows (see --sd)"
 
 
 def true_positive_share(counted: str | None) -> str:
-    """F1 as a plain mean over the events that it counts."""
+    """Name the plain mean from which F1 is computed. `counted` describes the events that it includes."""
     return f"share of true positives among the events that are {counted}"
 
 
 def waiting_to_change(is_open: bool, since: float, hold: float) -> str:
-    """For readings that must stay on their side of the limit for `hold` seconds to change the verdict."""
+    """Say that an incident opens or closes after `hold` seconds on the present side of the limit."""
     return (
         f"{'Within' if is_open else 'Beyond'} its limit since {show_time(since)}; "
         f"the incident {'closes' if is_open else 'opens'} after {show_duration(hold)} of that."

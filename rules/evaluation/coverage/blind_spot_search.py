@@ -34,7 +34,7 @@ class Occasion(NamedTuple):
     for_alert: bool
     """Whether the result starts or ends the alert. Otherwise it marks the statuses."""
     readings: dict[int, Reading]
-    """Those that are known, by series. The search adds any others that it needs."""
+    """The readings that are already computed, by series. The search adds any others that it needs."""
 
 
 @dataclass
@@ -91,14 +91,18 @@ class BlindSpotSearch:
         return (rows > 0) | bool(newest.rejected)
 
     def _excused(self, counts: RowCounts, size: int, occasion: Occasion) -> dict[RowCause, Floats]:
-        """The unusable rows that are a fault only if they keep coming: a backfill, and missing readings."""
+        """Count the unusable rows to ignore for now: backfilled rows, and rows that lack a reading.
+
+        Both are a fault only if they keep coming.
+        """
         buckets, stale_after, now = self.account.recent, self.context.stale_after, occasion.now
         sparse = [c for c in counts.by_series if self.rule.sparse and c.outcome == RowOutcome.UNSCORED]
         if TOO_OLD not in counts.by_series and not sparse:
             return {}
         newest, excused = buckets.total(now, newer_than=stale_after / 4), {}
         if TOO_OLD in counts.by_series and not self.alarm.raised:
-            # Old rows are steady as far as they came in both the first and the last quarter of the period.
+            # Estimate the steady flow of too-old rows from the first or the last quarter of the period,
+            # whichever had fewer. Only the rows beyond that flow are excused as a backfill.
             oldest = buckets.total(now, older_than=3 * stale_after / 4)
             steady = 4 * np.minimum(newest.of(TOO_OLD, size), oldest.of(TOO_OLD, size))
             excused[TOO_OLD] = np.maximum(counts.of(TOO_OLD, size) - steady, 0)
@@ -151,14 +155,18 @@ class BlindSpotSearch:
         return found
 
     def _obstacles(self, sample: Shares, lasting: Shares, occasion: Occasion) -> dict[int, BlindSpot]:
-        """What keeps a kind from comparing its groups. At first a group may only be slow to appear."""
+        """The blind spots of series whose reading has an obstacle to comparing it with a group or baseline.
+
+        They are marked as uncertain, because a missing group may just be slow to appear.
+        """
         if not self.compares:
             return {}
         still_coming = (sample.all_unusable > 0) | sample.unusable_shared
         series = np.flatnonzero(((sample.rows > 0) & (lasting.rows >= CERTAIN_ROWS))[:POOLED])
         found = {}
         for one, reading in zip(series.tolist(), self._read(series, occasion), strict=True):
-            # A group's unusable values are counted over the window, and matter while more come.
+            # A group's unusable values are counted over the whole window, so report them only while unusable
+            # rows are still arriving.
             if (obstacle := reading.obstacle) and (not obstacle.group or still_coming[one]):
                 cause, advice, share, group = obstacle
                 rows, values = float(sample.rows[one]), self.slices.values_of_rows(one)
@@ -186,7 +194,8 @@ class BlindSpotSearch:
     ) -> Iterator[BlindSpot]:
         """Rejected rows of a feed, a version or a slice that has no other rows to weigh them against."""
         rule, schema = self.rule, self.context.schema
-        # Whether every row of the feed is meant for it. If not, a rejected row may have been irrelevant.
+        # Whether the constraint reads every row of the feed. If not, a rejected row may have been irrelevant
+        # to it.
         sees_all = not (rule.where or rule.needs_truth(schema) or self.evidence.grouped_by or schema.metrics)
         unseen: list[tuple[str, dict[str, str], int]] = []
         for (feed, version), count in counts.rejected.items():

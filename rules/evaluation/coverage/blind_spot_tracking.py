@@ -21,7 +21,9 @@ from rules.model.statuses_and_incidents import Status
 from rules.state import UNUSED, Columns, Composite
 from rules.wording.blind_spots import cannot_judge
 
-_PROMPT_SERIES = 200  # with room for more, blind spots are looked for once a bucket and not at every tick
+# If the series table is larger than this, blind spots are searched for only once per bucket, and not at every
+# tick that had an unusable row.
+_PROMPT_SERIES = 200
 
 
 class Coverage(Composite):
@@ -32,7 +34,7 @@ class Coverage(Composite):
         self.alarm = AlertTiming(context.stale_after)
         self._search = BlindSpotSearch(constraint, context, evidence, slices, self.account, self.alarm)
         self.spots: list[BlindSpot] = []
-        """Those of the last review, the largest first."""
+        """The blind spots that the last review found, the largest first."""
         sampled = constraint.needs_truth(schema) and schema.truth and schema.truth.sampling != "outcome"
         # Events without a label can only be split by their own fields.
         known = set(schema.event_fields)
@@ -55,7 +57,8 @@ class Coverage(Composite):
     def review(self, now: float, unproved: Callable[[Ints], Ints], silent: bool, ended: bool) -> None:
         """Start or end the alert. This is nearly free while every row is judged.
 
-        `unproved` picks the series with no open incident. A blind spot in any other hides nothing.
+        `unproved` selects the series that have no open incident. Only those can start the alert, because the
+        other series' violations are already known.
         """
         account, alarm = self.account, self.alarm
         prompt = account.suspicious and not alarm.raised and len(self._slices.times) <= _PROMPT_SERIES

@@ -45,14 +45,14 @@ class RowCounts:
         self.rejected_slices.update(other.rejected_slices)
 
     def of(self, cause: RowCause, size: int) -> Floats:
-        """One count for each of `size` series. A correction may take back a row that has expired."""
+        """One count for each of `size` series, clipped at 0 since a correction may retract an expired row."""
         counts, known = np.zeros(size), self.by_series.get(cause, np.empty(0))[:size]
         counts[: len(known)] = np.maximum(known, 0)
         return counts
 
 
 class ArrivalBuckets:
-    """A bucket counts for as long as any part of it lies within the last `period` seconds."""
+    """Row counts in time buckets. A bucket is kept while it overlaps the last `period` seconds."""
 
     def __init__(self, period: float, buckets: int) -> None:
         self.period, self.width = period, period / buckets
@@ -92,7 +92,7 @@ class ArrivalBuckets:
             first = last
 
     def total(self, now: float, newer_than: float = math.inf, older_than: float = 0.0) -> RowCounts:
-        """The sum of the buckets that hold a time whose age lies between the two."""
+        """Sum the buckets that overlap the range from `newer_than` to `older_than` seconds before `now`."""
         total, oldest = RowCounts(), self.start(now - min(newer_than, self.period))
         for start, bucket in self._buckets.items():
             if oldest <= start <= now - older_than:

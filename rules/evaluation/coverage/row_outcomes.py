@@ -19,9 +19,9 @@ from rules.state import Parts, Records, dump_all, load_all
 UNSET_BEFORE = 365 * DAY
 """A time in the first year of the Unix epoch was never set, or counts from a machine's boot."""
 MAX_VERSIONS = 20
-"""Rejected rows are told apart by this many versions in a bucket. The rest have an unknown one."""
+"""The most versions by which a bucket counts rejected rows. Further ones count as an unknown version."""
 MAX_SLICES = 100
-"""The same for their slices."""
+"""The most slices by which a bucket counts rejected rows."""
 _MAX_SIZE = 1e12  # A row that claims more events is taken to be of unknown size, so that sums fit an int64.
 
 
@@ -33,7 +33,7 @@ class Receipt(NamedTuple):
     rejected: int
     rejected_rows: RejectedRows
     advice: str = ""
-    """What is wrong with the rejected rows and how to fix it, if the cause's own advice says too little."""
+    """What is wrong with the rejected rows and how to fix it. If empty, the general advice is shown."""
     unset_times: int = 0
     """In a replay: how many of the accepted rows have a time before UNSET_BEFORE."""
 
@@ -81,7 +81,7 @@ class RowOutcomes:
         )
         self.recent, self.window = self._rows = Periods.of(context)
         self.events = Periods.of(context)
-        """For rows that are already counted, the events that they stand for. Otherwise it stays empty."""
+        """For pre-aggregated rows, the number of events that they stand for. Otherwise it stays empty."""
         self.group_fields = [
             name for name in evidence.grouped_by if name not in constraint.slice_fields(schema)
         ]
@@ -244,7 +244,10 @@ class RowOutcomes:
 
 
 def by_outcome(counts: RowCounts, moved: Mapping[RowOutcome, Ints]) -> dict[str, int]:
-    """The counts as users see them. The usable rows of the `moved` series have the outcome given for them."""
+    """Total the counts by outcome, for display.
+
+    `moved` maps an outcome to the series whose usable rows are reported under it instead of `counted`.
+    """
     totals: Counter[RowOutcome] = Counter({RowOutcome.REJECTED: counts.rejected.total()})
     for cause, count in counts.shared.items():
         totals[cause.outcome] += max(count, 0)

@@ -18,7 +18,7 @@ MAX_TRACKED = 10_000
 
 
 class Excluded:
-    """Lists them in the statuses, so that nobody assumes that they were checked.
+    """Lists in the statuses the slices and groups that `where` excludes entirely, to show they are unchecked.
 
     For example, a group with no positives has no recall. That hides no violation, so it is no blind spot.
     """
@@ -51,7 +51,7 @@ class Excluded:
         return math.floor((now - self._window) / self._step) * self._step
 
     def list_in(self, statuses: list[Status], now: float) -> None:
-        """Add `not_judged` to the series that such a group belongs to, or that stand beside such a slice."""
+        """List each excluded slice or group under `not_judged`, in all statuses of the same version."""
         times, oldest = self.slices.times, self._oldest(now)
         by_version: dict[str | None, list[str]] = defaultdict(list)
         for one in np.flatnonzero((times["seen"] >= oldest) & (times["heard"] < oldest)).tolist():

@@ -1,4 +1,7 @@
-"""Works out each series' share of unjudged rows by cause, including its part of those that no series got."""
+"""Computes each series' share of unjudged rows by cause.
+
+Rows that reached no series, such as rejected ones, are apportioned among the series.
+"""
 
 from collections import defaultdict
 from dataclasses import dataclass, replace
@@ -51,7 +54,7 @@ class Shares:
     rows: Floats
     """The series' own rows, of every outcome but `left_out`."""
     total: Floats
-    """Its own rows, plus its part of those that no series got, such as rejected ones."""
+    """The series' own rows, plus its share of the rows that reached no series, such as rejected ones."""
     unusable: dict[RowCause, Floats]
     unusable_shared: bool
     """Whether a row that several series share, such as a baseline's, was unusable."""
@@ -76,9 +79,10 @@ def shares(
     unset_time: RowCause,
     ignored: dict[RowCause, Floats],
 ) -> Shares:
-    """`ignored` are rows that do not count against their series, such as those of one backfill.
+    """Compute each series' total rows and its unusable rows by cause.
 
-    Where rows are already counted, each weighs as much as the `events` that it stands for.
+    `ignored` holds rows that do not count against their series, such as those of a single backfill.
+    Pre-aggregated rows are weighted by the number of `events` that they stand for.
     """
     size = layout.size
     rows = {

@@ -1,6 +1,7 @@
 """Starts and ends a constraint's early warnings. They notify, and never kill or retrain.
 
-The drifts of all of its series make one warning, with one start and one end, and so do their bursts.
+Drifts in any of the constraint's series are merged into one warning, with one start and one end. Bursts are
+merged into a second warning in the same way.
 """
 
 from collections.abc import Callable, Sequence
@@ -36,7 +37,10 @@ class WarningEpisode:
     def follow(
         self, drift_changes: Sequence[DriftChange], changes: Sequence[Change], incidents: int, now: float
     ) -> list[EpisodeChange]:
-        """`incidents` is how many were open before the changes."""
+        """Apply the changes in time order, and return the starts and ends of the warning.
+
+        `incidents` is the number of incidents that were open before `changes`.
+        """
         notices: list[EpisodeChange] = []
         events: list[Change | DriftChange] = (
             [*changes, *drift_changes] if drift_changes or self.warning else []

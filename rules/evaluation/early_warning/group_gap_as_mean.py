@@ -18,7 +18,7 @@ from rules.evaluation.early_warning.tick_counts import TickCounts
 from rules.model.evidence import GroupPairs
 from rules.state import Columns, Parts, dump_all, load_all
 
-LIMIT = 0.5  # of the mean of the rounds
+LIMIT = 0.5  # Each round's value is LIMIT plus its scaled excess, so this is the limit on their mean.
 _TOTALS = ("n", "hits", "earlier_n", "earlier_hits")
 _MARKS = ("own_n", "own_hits", "other_n", "other_hits")
 
@@ -37,7 +37,8 @@ class Rounds:
         owner = pairs.owners(counts.series)
         series = np.unique(owner[owner >= 0])
         members = pairs.members(series)[:, : pairs.slots]
-        # A tick that takes events back is left out; one that revises them changes its round's hits.
+        # Skip ticks with a negative event count. A tick that only revises events is kept, and changes the
+        # hits of its round.
         kept = (np.isin(counts.series, members) | (owner < 0)) & (counts.n >= 0)
         counts, owner = counts.where(kept), owner[kept]
         self._totals.reserve(np.append(counts.series, members))
@@ -76,9 +77,9 @@ class Rounds:
     def _ended(
         self, name: str, series: Ints, accumulators: tuple[Ints, Ints], totals: tuple[Floats, Floats]
     ) -> tuple[Ints, Floats]:
-        """Which of these ticks end a round, and each round's sums.
+        """Return the indexes of the ticks that end a round, and each round's sums.
 
-        The first round of two accumulators holds only the last tick of each.
+        When two accumulators are first paired, their first round includes only the latest tick of each.
         """
         marks = self._marks[name]
         marks.reserve(series)

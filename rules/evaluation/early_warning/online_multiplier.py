@@ -24,10 +24,12 @@ from rules.model.evidence import Context, Excess, Rows
 from rules.model.status_details import Details
 from rules.state import UNUSED, Columns, Composite, load_all
 
-STEP = 0.02  # what one more offending event than the limit allows adds to the value
-MOST_GAIN = 0.5  # a tick adds at most this times its relative excess, or heavy traffic would make it swing
+STEP = 0.02  # how much the multiplier rises for each offending event beyond what the limit allows
+# Caps one tick's step at this times its relative excess. Otherwise heavy traffic would make the multiplier
+# oscillate.
+MOST_GAIN = 0.5
 HALF_LIFE = 7 * DAY  # of the past counts from which the usual level is estimated
-FALSE_WARNINGS = 0.01  # the chance in about a month, over all of a constraint's slices
+FALSE_WARNINGS = 0.01  # the chance of a false warning in about a month, over all of a constraint's slices
 _EDGE = 1e-9
 _NAMES = {1: "at_most", -1: "at_least"}
 
@@ -40,7 +42,7 @@ class DriftChange(NamedTuple):
     side: int
     drifting: bool
     began: float
-    """The tick at which it was last 0."""
+    """The last tick at which the multiplier was 0."""
 
 
 class _CusumWalk:
@@ -71,7 +73,7 @@ class _CusumWalk:
         series = steps.series[first]
 
         def with_carry(name: str, moves: Floats) -> Floats:
-            """The moves, with each series' saved level added to its first."""
+            """Add each series' saved `name` to its first move, so that a running sum resumes from it."""
             moves = moves.copy()
             moves[first] += state[name][series]
             return moves
@@ -141,10 +143,12 @@ class _CusumWalk:
 
 
 def _alarm_height(n: Floats, hits: Floats, limit: float, inverse_alpha: Floats) -> Floats:
-    """The CUSUM height that a series with this past rarely reaches; infinite unless it is clearly healthy.
+    """The CUSUM height at which to warn: one that a series with these past counts rarely reaches.
 
-    No variable in [0, 1] has a larger variance than a rate with the same mean, so a rate's theta is safe for
-    all.
+    It is infinite unless the past mean is clearly within the limit.
+
+    Theta is computed for a Bernoulli variable. No variable in [0, 1] with the same mean has a larger
+    variance, so that theta is conservative for all of them.
     """
     with np.errstate(all="ignore"):
         mean = (hits + 2) / (n + 4)

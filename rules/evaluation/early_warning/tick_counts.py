@@ -34,7 +34,7 @@ class TickCounts(NamedTuple):
 
     @staticmethod
     def due(parts: "list[TickCounts]", now: float) -> "TickCounts":
-        """Parts that are each summed, as one. A tick after `now` counts at `now`."""
+        """Merge parts that are already `summed`. Ticks later than `now` are counted at `now`."""
         if len(parts) == 1 and parts[0].tick.max() <= now:
             return parts[0]
         series, tick, n, hits = (np.concatenate(columns) for columns in zip(*parts, strict=True))

@@ -9,7 +9,7 @@ from rules.state import SinglePart, pack_json, unpack_json
 
 Mode = Literal["dry_run", "approval", "automatic"]
 
-# Keys that play no part in whether a violation is proved. Any other key is taken to play one.
+# Keys that do not affect whether a violation is proved. Every other key is assumed to affect it.
 _NOT_JUDGED = {
     *("name", "source", "hard", "weight", "proxy", "notify", "retrain", "kill", "runbook"),
     *("description", "labels", "traffic", "max_slices", "max_groups"),
@@ -73,7 +73,7 @@ class EditLog(SinglePart):
         self.settings: EditableSettings | None = None
         self.arming: Arming | None = None
         self.earlier: list[tuple[float, EditableSettings]] = []
-        """Each with the time at which it was replaced."""
+        """The earlier settings, each with the time at which it was replaced."""
         self.edited_at: float | None = None
         """The time of the last edit. It is set only while new evidence is collected for every series."""
 

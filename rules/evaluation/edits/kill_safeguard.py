@@ -1,9 +1,10 @@
 """Keeps an edit of the configuration from killing on evidence that came before it.
 
-A proof gets `Doubt.EDIT` if it uses events from before an edit, and might not stand under the earlier
-settings. That is so for any proof that uses the events from which a constraint was rebuilt. An open incident
-gets `Doubt.ARMED` when its switch becomes `automatic`. To settle either doubt, a second, empty copy of the
-evidence is given only the rows that arrive afterwards, and must prove it again.
+A proof gets `Doubt.EDIT` if it uses events from before an edit and might not stand under the earlier
+settings. This includes every proof that uses the events from which a constraint was rebuilt. An open incident
+gets `Doubt.ARMED` when its switch becomes `automatic`. To clear either doubt, a second, initially empty copy
+of the evidence (the "new evidence") receives only the rows that arrive afterwards, and must prove the
+violation again.
 
 A gauge's next reading is no new evidence, since it repeats the last one. Its doubt therefore lasts until the
 series has been within the edited limit, or is beyond the earlier limit too.
@@ -28,7 +29,7 @@ from rules.wording.closing_reasons import LAPSED
 
 EDIT_DOUBTS = frozenset({Doubt.EDIT, Doubt.ARMED})
 _OTHER_MEASURE = EditableSettings(Limit(None, None), {"rebuilt": True})
-"""Stands for what ran before a rebuild. It accepts no proof, since no constraint has this setting."""
+"""A placeholder for the settings before a rebuild. Its `rebuilt` key makes `accepts` reject every proof."""
 
 
 class EditReview:
@@ -40,7 +41,7 @@ class EditReview:
         self._rule, self._facets = rule, rule.facets(context.schema)
         self._state = Columns(
             predates=0,  # whether the series has evidence from before an edit
-            collected_since=np.nan,  # when its new evidence starts, while that is collected
+            collected_since=np.nan,  # the start time of its new evidence; NaN if none is being collected
             proved=0,  # whether the new evidence alone has a clean proof
         )
         self._offended: set[int] = set()
@@ -83,7 +84,7 @@ class EditReview:
         return transitions
 
     def doubt_all(self, series: Ints, edited_at: float) -> None:
-        """After a rebuild: all the evidence of these series is from before the edit."""
+        """Mark all evidence of these series as predating the edit, and add `Doubt.EDIT` to open incidents."""
         self._state.reserve(series)
         self._log.earlier, self._log.edited_at = [(edited_at, _OTHER_MEASURE)], edited_at
         self._log.changed = True
@@ -103,9 +104,11 @@ class EditReview:
             starts[own] = np.fmax(starts[own], self._log.edited_at)
         # Rows that all series share, such as a control group's, have the series -1.
         since = np.append(starts, np.fmin.reduce(starts, initial=self._log.edited_at or np.inf))
-        since[own[:, 0]] = np.fmin.reduce(starts[own], axis=1)  # a row serves every facet of its slice
+        # A row feeds all facets of its slice, so use the earliest start among them.
+        since[own[:, 0]] = np.fmin.reduce(starts[own], axis=1)
         since = since[rows.series]
-        # A row that corrects one from before the start must not be taken back from evidence that lacks it.
+        # Select rows by ENTERED, which a correction shares with the row that it corrects. Otherwise a
+        # correction could retract a row that the new evidence never received.
         correctable = ENTERED in rows.frame.column_names
         new = numbers(rows.frame, ENTERED) > since if correctable else np.isfinite(since)
         if new.any():
@@ -135,7 +138,8 @@ class EditReview:
         """Judge the new evidence, before the main evidence's changes are reviewed. Returns its proofs."""
         proofs: dict[int, Change] = {}
         for change in self._new_evidence.judge(now) if self._active() else ():
-            # The new evidence is short by design. The main evidence says whether the history is too short.
+            # Ignore COLD_START here, because the new evidence always has a short history. The main evidence
+            # decides whether that doubt applies.
             clean = change.event != "closed" and change.doubts <= {Doubt.COLD_START}
             if clean:
                 proofs[change.series] = change
@@ -144,7 +148,7 @@ class EditReview:
         return proofs
 
     def settled(self, proofs: dict[int, Change], now: float) -> list[Change]:
-        """The incidents that lose a doubt. Call it once the main evidence's changes are applied."""
+        """Return a change for each incident that loses a doubt. Call it after applying the main changes."""
         self.just_edited = False
         if self._rule.sparse and self._log.earlier:
             self._note_gauges_within_limit(now)
@@ -187,7 +191,9 @@ class EditReview:
     def load(self, parts: dict[str, bytes]) -> None:
         used = under("new_evidence", parts)
         load_all(parts, log=self._log, state=self._state, new_evidence=self._new_evidence if used else UNUSED)
-        if used or self._active():  # The next edit has what was saved judged, even before a new row.
+        # After another edit, the loaded evidence is judged even if no new row has come, so it needs the
+        # reference now.
+        if used or self._active():
             self._new_evidence.share_reference(self._evidence)
 
     def _rests_on_edit(self, change: Change) -> bool:
@@ -206,7 +212,7 @@ class EditReview:
         )
 
     def _note_gauges_within_limit(self, now: float) -> None:
-        """What such a series does from now on owes nothing to the edit."""
+        """Clear `predates` for gauges that now hold, since a later violation cannot be due to the edit."""
         if len(series := self._incidents.without(np.flatnonzero(self._state["predates"]))):
             within = np.array([reading.holds for reading in self._evidence.read(series, now)])
             self._state["predates"][series[within]] = 0

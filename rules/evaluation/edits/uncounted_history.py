@@ -22,7 +22,7 @@ class EarlierEvents:
 
     @property
     def since(self) -> float:
-        """Infinite if none count."""
+        """The time after which events from before the edit are counted; infinity if none of them are."""
         since: float | None = self.state[0]["since"] if self.state else None
         return math.inf if since is None else since
 
@@ -35,9 +35,10 @@ class EarlierEvents:
             self.state[0] = self.state[0] | {"since": None}
 
     def without_understated(self, statuses: list[Status], context: Context, now: float) -> list[Status]:
-        """A sum does not hold while its window reaches back to events that were not counted.
+        """Change `holds` to `undecided` for a sum whose window still includes uncounted events.
 
-        A version that had no event within `stale_after` of the first counted ones is taken to be newer.
+        A version is exempt if its first event came more than `stale_after` after counting began. It is
+        assumed to have been released since then, and so to have no uncounted events.
         """
         if not self.obstacle:
             return statuses

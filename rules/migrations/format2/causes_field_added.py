@@ -1,4 +1,4 @@
-"""An incident holds the result of the search for its causes."""
+"""Adds the field `explanation`, the result of the search for an incident's causes."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""An incident holds each of its proofs."""
+"""Adds the field `findings`, the list of an incident's proofs, which format 1 did not have."""
 
 from typing import Any
 

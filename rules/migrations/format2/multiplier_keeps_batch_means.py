@@ -1,4 +1,8 @@
-"""A `multiplier` keeps batch means in place of its stretches, and the excess of an open divergence."""
+"""Upgrades the evidence of `multiplier` constraints.
+
+Batch means, computed from the stored readings, replace the `evidence/creep` parts of format 1. The new column
+`plateau` holds the excess of a series that has an open incident of divergence.
+"""
 
 import numpy as np
 
@@ -28,7 +32,7 @@ def upgrade_constraint(parts: dict[str, bytes], schema: Schema, constraint: Cons
 
 
 def _add_batches(parts: dict[str, bytes], series: int, history: np.ndarray, readings: int) -> None:
-    """The two shortest spans, which the stored readings cover."""
+    """Create the batch means of the two shortest spans, which are all that the stored readings cover."""
     shortest = -(-readings // _BATCHES)
     for level, (size, most) in enumerate(
         [(shortest, readings // (2 * shortest) * 2), (2 * shortest, _BATCHES)]

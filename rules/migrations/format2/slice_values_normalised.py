@@ -1,7 +1,7 @@
 """Format 1 kept text as it came. Slices, groups, incidents and waiting rows now get the spelling of `spell`.
 
-Evidence cannot be added up after the fact. Where several stored values become one, one of them takes the new
-spelling and all later events, and the others keep their old spelling until they age out.
+The evidence of separate series cannot be merged. If several stored values normalise to the same text, one of
+them gets the new spelling and receives all later events. The others keep an old spelling until they expire.
 """
 
 import re
@@ -72,7 +72,7 @@ def respelt_frame(blob: bytes, spellings: Mapping[str, Spelling]) -> bytes:
 def changed_keys(
     parts: dict[str, bytes], schema: Schema, constraint: Constraint
 ) -> dict[int, tuple[Key, Key]]:
-    """The old and the new key of each series whose key changes. One with an open incident goes first."""
+    """The old and new key of each series whose key changes. In a clash, one with an open incident wins."""
     fields, spellings = constraint.slice_fields(schema), spellings_of([schema])
     old = {series: tuple(key) for series, key in _records(parts, "slices/keys/*").items()}
     spelt = {series: _respelt(key, fields, spellings) for series, key in old.items()}
@@ -135,7 +135,11 @@ def _respelt(key: Key, fields: Key, spellings: Mapping[str, Spelling]) -> Key:
 
 
 def _settled(old: dict[int, K], spelt: dict[int, K], preferred: set[int]) -> dict[int, K]:
-    """The names that change, such that all stay distinct."""
+    """Return the new name of each entry whose name changes, keeping all names distinct.
+
+    If several entries normalise to the same name, a `preferred` one gets it. An entry that already had that
+    name takes the winner's old name.
+    """
     holders = {name: index for index, name in old.items()}
     new: dict[int, K] = {}
     taken: set[K] = set()

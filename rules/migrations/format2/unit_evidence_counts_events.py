@@ -1,7 +1,7 @@
 """Under `unit`, format 1 counted each unit's hour as one event, whose value was its mean.
 
-Single events cannot be had back. So these means stay as the evidence from before the upgrade, both for the
-figures and as the thinned events, until they leave the window. Open incidents are not touched.
+The individual events cannot be recovered. The hourly means therefore stand in for them until they leave the
+window, both in the main evidence and in the thinned evidence under `units/`. Open incidents are not changed.
 """
 
 from typing import Any
@@ -34,7 +34,7 @@ def upgrade_constraint(parts: dict[str, bytes], schema: Schema, constraint: Cons
 
 
 def _counts_suffice(schema: Schema, constraint: Constraint) -> bool:
-    """A rate's hourly means were stored as numbers. Its single events need only the counts."""
+    """Whether the constraint measures a rate, for which format 2 stores only the count columns."""
     from rules.kinds.gap.constraint import Gap
     from rules.kinds.mean import Mean
     from rules.sequential.mean_inputs import is_binary
@@ -45,7 +45,7 @@ def _counts_suffice(schema: Schema, constraint: Constraint) -> bool:
 
 
 def _keep_counts(arrays: dict[str, NDArray[Any]]) -> None:
-    """The sums may be followed by as many moments."""
+    """Keep only the count columns of each block of `_WIDTH`: the sums, and any moments that follow them."""
     arrays["sums"] = arrays["sums"][:, np.arange(arrays["sums"].shape[1]) % _WIDTH < _COUNTS]
 
 

@@ -1,4 +1,4 @@
-"""An alert group of format 1 shared no alert with the groups of other constraints."""
+"""Adds an empty `version_alerts` to alert groups, since format 1 shared no alerts between constraints."""
 
 from typing import Any
 

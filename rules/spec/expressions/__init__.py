@@ -45,7 +45,7 @@ class Expression:
 
     @property
     def normal(self) -> str:
-        """The same text for any spacing, quoting or spare brackets."""
+        """The canonical text, which does not depend on spacing, quoting or redundant brackets."""
         return ast.unparse(self._tree)
 
     @property
@@ -55,7 +55,7 @@ class Expression:
 
     @property
     def optional_names(self) -> frozenset[str]:
-        """The fields that it may do without. In `harmful and severity > 3`, either can settle the value."""
+        """The fields that are not always needed. In `harmful and severity > 3`, either can decide alone."""
         return self.names - needed_names(self._tree)
 
     def type(self, fields: "Mapping[str, Field]") -> str:
@@ -80,8 +80,9 @@ class Expression:
     ) -> Floats:
         """Each row's value; NaN where it is unknown. Do not write to it.
 
-        `version` names the field in which a literal `'1.0'` does not match `1`. In the fields
-        `unknown_if_absent`, absent text is unknown against literals too, unless one of them is `''`.
+        `version` names the version field, whose values keep their spelling: the literal `'1.0'` does not
+        match `1` there. In the fields `unknown_if_absent`, comparing absent text with a literal gives
+        unknown, unless `''` is among the literals.
         """
         with np.errstate(all="ignore"):
             return FrameEvaluator(frame, version, unknown_if_absent).numbers(self._tree)

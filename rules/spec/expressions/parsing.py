@@ -175,7 +175,7 @@ def bin_edges(node: ast.expr) -> list[float]:
 
 
 def needed_names(node: ast.AST) -> set[str]:
-    """The names that no branch of `and`, `or` or `if` does without."""
+    """The fields that are needed whichever branch of an `and`, `or` or `if` decides the value."""
     match node:
         case ast.Name(name):
             return {name}
