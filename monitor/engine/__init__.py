@@ -1,1 +1,1 @@
-"""The one engine under `run`, `replay`, `gate`, `test` and `demo`."""
+"""The evaluation engine that the commands `run`, `replay`, `gate`, `test` and `demo` share."""

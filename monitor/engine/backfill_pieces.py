@@ -13,11 +13,11 @@ from rules.evaluation.ticks import next_tick
 
 PIECE_ROWS = 1 << 15
 MIN_TICKS = 1000
-"""Rows that cover fewer ticks cost little, however many they are."""
+"""Rows that cover fewer ticks than this are not split, since judging them takes little memory."""
 
 
 def history_pieces(frame: Frame, every: float) -> list[Frame]:
-    """These rows, which are sorted by KNOWN, in pieces of whole ticks. Current traffic is one piece."""
+    """Split rows that are sorted by KNOWN into pieces of whole ticks. Current traffic stays in one piece."""
     if len(frame) <= PIECE_ROWS:
         return [frame]
     starts = np.flatnonzero(run_starts(next_tick(numbers(frame, KNOWN), every)))

@@ -39,7 +39,10 @@ def update_alerts(
 
 
 def early_warnings(evaluators: Evaluators, alerts: OpenAlerts) -> Iterator[HealthAlert]:
-    """Unlike other health alerts, these carry the tick at which they began or ended, even in a replay."""
+    """Open and close the alerts for early warnings.
+
+    Unlike other health alerts, they carry the tick at which the warning began or ended, even in a replay.
+    """
     for name, evaluator in evaluators.items():
         for cause, at, message in evaluator.warnings.take_news():
             warning = HealthFinding(HealthCause(cause), (name,), message or "", subject=name)
@@ -50,7 +53,11 @@ def early_warnings(evaluators: Evaluators, alerts: OpenAlerts) -> Iterator[Healt
 
 
 def silent_feeds(alerts: OpenAlerts, evaluators: Evaluators, now: float) -> Iterator[HealthFinding]:
-    """One finding for a feed that is silent for all of its constraints, or else one for each silent one."""
+    """Report the constraints that have stopped receiving data.
+
+    If all constraints that read a feed are silent, they share one finding. Otherwise each silent constraint
+    gets its own.
+    """
     by_feed: dict[str, list[str]] = defaultdict(list)
     for name, evaluator in evaluators.items():
         by_feed["events" if (read := feed_read_by(evaluator)) is None else labels_of(read)].append(name)

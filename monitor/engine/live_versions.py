@@ -14,13 +14,23 @@ from rules.spec.source_schema import Schema
 from rules.state import SinglePart, pack_json, unpack_json
 
 LIVE_FOR = 5 * MINUTE
-"""A slice is live if it has an event within this time of the source's newest, which suits batches too."""
+"""A slice is live if it has an event within this time of the source's newest event.
+
+The comparison is not with the clock, so that it also works for sources that send in batches.
+"""
 MOST_SLICES = 10_000
-"""Beyond this, the slices that were seen longest ago are not live, so a kill asks rather than acts."""
+"""The most slices that are tracked.
+
+The least recently seen ones beyond this do not count as live. That errs on the safe side: a kill may ask for
+approval instead of acting.
+"""
 
 
 class LiveVersions(SinglePart):
-    """The slices with recent events, by `fields`: the version and any others that switches stop it by."""
+    """Tracks the slices that have recent events.
+
+    `fields` define the slices: the version field, and any other fields by which switches stop traffic.
+    """
 
     def __init__(self, source: Schema, fields: Iterable[str], timed: bool) -> None:
         self._fields, self._timed = {name: source.event_fields[name] for name in fields}, timed
@@ -51,7 +61,10 @@ class LiveVersions(SinglePart):
         return tuple(map(dict, self._last))
 
     def _count(self, events: Frame, now: float = 0.0) -> None:
-        """Times are capped at `now`, in case a sender's clock is ahead, or ours was."""
+        """Update each slice's last event time, and drop the slices that are no longer live.
+
+        Times are capped at `now`, in case a sender's clock is ahead or the daemon's clock was set back.
+        """
         if not len(events):
             return
         codes, keys = slice_keys(events, self._fields)

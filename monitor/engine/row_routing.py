@@ -49,12 +49,12 @@ class RowRouter:
                 label_coverage.note_events(frame, arrival)
 
     def take_transitions(self) -> list[Transition]:
-        """What the pieces of long histories have done to incidents since the last call."""
+        """The incident transitions that judging backfills in pieces has caused since the last call."""
         transitions, self._transitions = self._transitions, []
         return transitions
 
     def _countable(self, frame: Frame, evaluator: ConstraintEvaluator) -> Frame:
-        """Without corrections of the events that a constraint never counted, since it was added later."""
+        """Remove the corrections of events that a constraint never counted, because it was added later."""
         if evaluator.added == -math.inf or ENTERED not in frame.column_names:
             return frame
         earlier, rule = numbers(frame, ENTERED) <= evaluator.added, evaluator.constraint
@@ -64,7 +64,11 @@ class RowRouter:
         return where(frame, ~earlier | rebuilt)
 
     def _fold(self, evaluator: ConstraintEvaluator, frame: Frame, arrival: float | None) -> None:
-        """A long history is judged as if its pieces had been posted in turn. The next tick reports on it."""
+        """Add rows to an evaluator's evidence.
+
+        A long backfill is split into pieces, and each is judged as if it had been posted separately. The next
+        tick reports the resulting transitions.
+        """
         pieces = [frame]
         needs_pieces = isinstance(evaluator.constraint, Bounded) and not evaluator.evidence.bounds_own_memory
         if arrival is not None and needs_pieces:
@@ -79,6 +83,7 @@ class RowRouter:
         if wait := evaluator.reference:
             feed, lacking = feed_read_by(evaluator), self._reference.lacking(evaluator.constraint.name)
             wait.offer(self._reference.revision(feed), partial(self._reference.rows, feed), coming, lacking)
-            if wait.overdue and coming is not None:  # These rows go uncounted, so none may be taken back.
+            # These rows are not counted, so later retractions of them must be ignored too.
+            if wait.overdue and coming is not None:
                 evaluator.added = self._joiner.clock
                 evaluator.earlier.discard()

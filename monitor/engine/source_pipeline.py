@@ -80,7 +80,7 @@ class SourcePipeline:
 
     @property
     def evaluators(self) -> dict[str, ConstraintEvaluator]:
-        """Those of the `declared` that are judged at each tick. The others wait for their `rebuilds`."""
+        """The `declared` evaluators that are judged at each tick: all but those that await a rebuild."""
         if awaited := self.rebuilds.awaited:
             return {name: one for name, one in self.declared.items() if name not in awaited}
         return self.declared
@@ -193,9 +193,9 @@ class SourcePipeline:
     ) -> list[Transition]:
         """Restore a new pipeline, and close the incidents of constraints that were removed or redefined.
 
-        If `rebuild`, the next ticks give the kept events to new and redefined ones. Their incidents wait.
-        With `join=False`, the parts of the join were not read, and the pipeline can only report its state.
-        Raises `StateError` if the parts are not exactly those that were saved.
+        If `rebuild`, the next ticks judge the kept events for new and redefined constraints, whose incidents
+        stay open until then. With `join=False`, the parts of the join were not read, and the pipeline can
+        only report its state. Raises `StateError` if the parts are not exactly those that were saved.
         """
         evaluators = {prefix_of(evaluator): evaluator for evaluator in self.evaluators.values()}
         moved = renamed_prefixes(parts, evaluators.values())
@@ -244,7 +244,7 @@ class SourcePipeline:
             self.alerts = OpenAlerts.from_json(self.name, own["troubles"])
 
     def _begin_rebuilds(self, unsaved: list[ConstraintEvaluator], now: float, rebuild: bool) -> None:
-        """These constraints are new or changed, on a source that has had events."""
+        """Start rebuilds for constraints that are new or changed, on a source that has had events."""
         kept = self.kept()
         for evaluator in unsaved:
             if rebuild:

@@ -17,7 +17,10 @@ _BYTES_PER_INSERT = 16 * 2**20
 
 
 def backup(database: Database, target: Path) -> None:
-    """One moment of a store that may be in use, as a SQLite file that only its owner can read."""
+    """Write a consistent snapshot of a store, which may be in use, to a SQLite file.
+
+    Only the file's owner can read it.
+    """
     if target.exists():
         raise InputError(f"{target} exists; a backup overwrites nothing")
     with reporting_failures(database):
@@ -35,7 +38,10 @@ def backup(database: Database, target: Path) -> None:
 
 
 def move(source: Database, target: Database, config: Config) -> int:
-    """Copy a SQLite store that no daemon is using into an empty one, all or nothing. Returns the rows."""
+    """Copy a SQLite store that no daemon is using into an empty store, in one transaction.
+
+    Returns the number of rows copied.
+    """
     with reporting_failures(source):
         _existing(source)
         source.claim()

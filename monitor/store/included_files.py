@@ -1,4 +1,4 @@
-"""The last good blocks of each included file. They hold no secret."""
+"""The last valid contents of each included configuration file, stored without secrets."""
 
 from typing import Any
 

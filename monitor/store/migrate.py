@@ -19,7 +19,10 @@ _LOCK = int.from_bytes(b"guardbnd")
 
 
 def migrate(database: Database, config: Config | None = None) -> None:
-    """All steps or none. Replicas that start together take turns. Only an older store needs `config`."""
+    """Create or upgrade the store's tables, in one transaction.
+
+    Replicas that start together take turns. `config` is needed only to upgrade a store of an older format.
+    """
     database.check_folder()
     if database.file and not database.file.exists():
         database.file.touch(0o600)  # it will hold users' events

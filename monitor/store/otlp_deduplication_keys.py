@@ -17,12 +17,15 @@ _AFTER_ANY_MARK = b"\xff" * 64
 
 @dataclass(frozen=True)
 class StoredMarks:
-    """A mark is a key in a `namespace`. Its value is bytes, usually those of the owner that claimed it."""
+    """A key-value store within one `namespace`.
+
+    Its keys are called marks. A mark's value is bytes, which usually identify the owner that claimed it.
+    """
 
     database: Database
     namespace: str
     keep_longer: float = 0.0
-    """Seconds by which these marks outlive other receipts."""
+    """How many seconds longer these marks are kept than ordinary idempotency keys."""
 
     def claim(self, marks: dict[bytes, bytes]) -> set[bytes]:
         """Store each mark's owner, unless it has one already. Return the marks that have another owner."""
@@ -33,7 +36,10 @@ class StoredMarks:
         return {mark for mark, owner in held.items() if owner != marks[mark]}
 
     def revise(self, marks: dict[bytes, bytes | None], merge: Callable[[bytes, bytes], bytes]) -> None:
-        """Store each new mark's value, unless that is None. Give any other mark `merge(mark, its value)`."""
+        """Insert the marks that are new, and set each existing one to `merge(mark, stored value)`.
+
+        A new mark whose given value is None is not inserted.
+        """
         values = {mark: value for mark, value in marks.items() if value is not None}
         others = self.owners([mark for mark, value in marks.items() if value is None])
         if not (values or others):
@@ -52,7 +58,10 @@ class StoredMarks:
             return self._held(connection, marks)
 
     def starting_with(self, prefixes: list[bytes]) -> list[tuple[bytes, bytes]]:
-        """The prefix and the owner of each mark that has one of these prefixes, which are of one length."""
+        """Find the marks that start with any of these prefixes, and return each one's prefix and owner.
+
+        All prefixes must have the same length.
+        """
         if not prefixes:
             return []
         own, found = slice(len(self._prefix), len(self._prefix) + len(prefixes[0])), []
@@ -67,7 +76,10 @@ class StoredMarks:
         return found
 
     def _held(self, connection: sa.Connection, marks: list[bytes], lock: bool = False) -> dict[bytes, bytes]:
-        """Replicas lock and insert marks in the order of their keys, so that they cannot deadlock."""
+        """Read the stored values of these marks, and with `lock` also lock their rows.
+
+        Rows are always locked and inserted in the order of their keys, so that replicas cannot deadlock.
+        """
         prefix, held = self._prefix, sa.select(receipts.c.key, receipts.c.fingerprint)
         if lock:
             held = held.order_by(receipts.c.key).with_for_update()
@@ -78,7 +90,10 @@ class StoredMarks:
         }
 
     def _insert(self, connection: sa.Connection, marks: dict[bytes, bytes]) -> list[bytes]:
-        """Return those that were there already. In plain SQL, since SQLAlchemy would double the cost."""
+        """Insert the marks that are new, and return those that already existed.
+
+        It uses plain SQL, since building the statement with SQLAlchemy would double the cost.
+        """
         prefix, received, slot = self._prefix, time.time() + self.keep_longer, _slot(connection)
         there = []
         for some in chunks(sorted(marks), _MARKS_PER_STATEMENT):
@@ -95,7 +110,10 @@ class StoredMarks:
 
     @property
     def _prefix(self) -> bytes:
-        """It is short, since most of the time for a mark goes to writing pages of the index."""
+        """A 4-byte hash of the namespace, which starts every stored key.
+
+        It is short because most of the time to store a mark is spent writing index pages.
+        """
         return xxh32_digest(self.namespace.encode())
 
 

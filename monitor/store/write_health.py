@@ -7,7 +7,7 @@ from typing import NamedTuple
 from sqlalchemy import exc
 
 _FAILURE_LIFETIME = 10.0
-"""Seconds for which a failure outlasts the successes of other writers."""
+"""For this many seconds, a successful write by another thread does not clear an out-of-space failure."""
 _STORE_FAILURES = exc.OperationalError, exc.InterfaceError, exc.InternalError, exc.TimeoutError
 
 
@@ -19,7 +19,11 @@ class _FailedWrite(NamedTuple):
 
 
 class WriteHealth:
-    """Each thread's last failure. A full disk outlasts other threads' successes, as small writes may fit."""
+    """Records each thread's last failed write.
+
+    Any successful write clears the failures, except another thread's recent failure for lack of space: a
+    small write may succeed on a disk that is too full for a large one.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()

@@ -20,7 +20,7 @@ POINT = np.dtype([("id", "<i8"), ("verdict", "i1"), ("n", "<f4"), *((name, "<f4"
 ABSENT = -1
 """The verdict of a series in a sample that does not have it."""
 MAX_VERSIONS = 20
-"""A sample with more versions than this names none, since a chart could not mark them."""
+"""A sample with more model versions than this lists none of them, since a chart could not mark them all."""
 
 SamplePoints = NDArray[np.void]
 
@@ -63,7 +63,10 @@ class SampleHistory(Protocol):
 
 
 def series_id(identity: str, slice: dict[str, str]) -> int:
-    """A hash that changes with what the constraint measures, so that no chart joins different things."""
+    """Hash a constraint's identity and a slice into the id of a series.
+
+    The id changes when an edit changes what the constraint measures, so a chart never mixes two measures.
+    """
     return xxhash.xxh3_64_intdigest(orjson.dumps([identity, sorted(slice.items())])) >> 1
 
 

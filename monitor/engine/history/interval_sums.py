@@ -19,14 +19,17 @@ from rules.stats.spans.time_buckets import group
 _KEYS = (("id", "<i8"), ("at", "<f8"), ("part", "<i8"))
 _SUMS = ("n", "numerator", "denominator", "squares", "squared_weights")
 CELL = np.dtype([*_KEYS, *((name, "<f8") for name in _SUMS)])
-"""The sums of one part of a series, in the interval that starts `at`."""
+"""The sums for one series in the interval that starts at `at`.
+
+A series has one cell for each `part`, such as a group or a bin of values (see `Terms.part`).
+"""
 
 IntervalCells = NDArray[np.void]
 
 
 class IntervalSource(Protocol):
     def finest(self, name: str, since: float) -> float:
-        """The shortest interval by which a constraint's sums reach back to `since`."""
+        """The shortest interval width, in seconds, at which a constraint's sums are kept back to `since`."""
 
     def cells(self, name: str, ids: Sequence[int], step: float, since: float, until: float) -> IntervalCells:
         """The cells of these series in the intervals of `step` that overlap `since` to `until`."""
@@ -78,13 +81,18 @@ class IntervalCollector:
         cells["at"], cells["part"] = start[row], 0 if part is None else part[some][row]
         for name, term in zip(_SUMS, terms, strict=True):
             cells[name] = np.bincount(cell, (rows.sign * term)[some])
-        # A row belongs to all the series of its slot, which follow its own.
+        # A row carries the number of its first facet's series, but counts for every facet. The series of the
+        # other facets have the numbers that follow.
         cells = cells.repeat(facets)
         cells["id"] = self._ids[series[row, None] + np.arange(facets)].ravel()
         self.cells.append(cells)
 
     def _learn_ids(self, facets: int, of_rows: Ints) -> None:
-        """A series that has not `seen` a row yet is new, and may have the number of one that has gone."""
+        """Compute the ids of the new series among these rows.
+
+        A series with no `seen` time is new. It may reuse the number of a removed series, so any id that is
+        cached for that number is replaced.
+        """
         slices, seen = self._evaluator.slices, self._evaluator.slices.times["seen"]
         if len(seen) > len(self._ids):
             self._ids = np.pad(self._ids, (0, len(seen) - len(self._ids)))

@@ -19,7 +19,7 @@ from rules.core.quantities import DAY, HOUR, MINUTE
 MAX_SAMPLES = 300
 SERIES_PER_TICK = 1_000
 """A constraint with more series than this is sampled at fewer ticks."""
-MAX_CELLS = 200_000  # of one constraint, where no step was asked for
+MAX_CELLS = 200_000  # Without a `step`, a constraint with more cells than this gets wider intervals.
 
 
 class ReplayRecording:

@@ -1,4 +1,4 @@
-"""Tells the kept events which of them are the offenders of a source's open incidents."""
+"""Finds the offending events of open incidents, so that they survive when kept events are dropped."""
 
 from collections.abc import Collection, Iterable
 
@@ -9,7 +9,7 @@ from rules.evaluation.evaluator import ConstraintEvaluator
 
 
 def feed_read_by(evaluator: ConstraintEvaluator) -> str | None:
-    """The `Schema.feed` of the labelled rows that it counts, or None if it counts events."""
+    """The `Schema.feed` whose labelled rows the evaluator counts, or None if it counts events."""
     return evaluator.context.schema.feed if evaluator.needs_truth else None
 
 

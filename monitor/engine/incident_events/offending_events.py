@@ -28,12 +28,16 @@ class TimeRange(NamedTuple):
 def offenders_among(
     events: ConstraintEvents, incident: Incident, previous_end: float = math.inf
 ) -> Frame | None:
-    """An incident's offenders in the order of time. Its series' last incident closed at `previous_end`."""
+    """Select an incident's offending events, in the order of time.
+
+    `previous_end` is when the previous incident of the same series closed.
+    """
     if (found := events.of(incident)) is None:
         return None
     offending = found.offending
     if incident.proof is None and found.contributions.allowed == 0:
-        # Any offender is a violation, so one that arrived late belongs to it too, though it is older.
+        # The constraint allows no offender at all. One that arrived late therefore belongs to this incident
+        # too, even if its time is before the incident's start.
         offending |= found.past & (found.time >= previous_end) & found.contributions.offending
     return where(found.frame, offending)
 
@@ -52,7 +56,7 @@ class OffendingEvents:
         self._previous_end = max((end for end in ends if end <= (incident.opened_at or 0)), default=-math.inf)
 
     def obstacle(self, kept: KeptReader) -> str | None:
-        """Why no event can be listed, if so."""
+        """The reason why no events can be listed, or None if they can."""
         rule, incident = self._rule, self._incident
         if not still_measured(rule, self._schema, incident):
             return notes.MEASURE_CHANGED
@@ -67,7 +71,7 @@ class OffendingEvents:
         return None
 
     def gap(self, kept: KeptReader) -> str | None:
-        """Why some offenders may be missing, if so."""
+        """The reason why some offenders may be missing from the list, or None."""
         began = (self._incident.proof and self._incident.proof.since) or self._incident.opened_at or 0
         if began < (since := kept.since(self._labelled, self.needed)) < math.inf:
             return notes.OLDER_EVENTS_MISSING.format(time=show_time(since))
@@ -81,7 +85,7 @@ class OffendingEvents:
         return [TimeRange(*ends) for ends in pairwise([self._start, *cuts, self._stop])]
 
     def spared(self, kept: KeptReader) -> Frame | None:
-        """Those that were set aside when their segments were dropped. They come before any period."""
+        """The offenders that were saved when their segments were dropped. List them before any period."""
         return kept.spared(self._incident.key)
 
     def within(

@@ -21,7 +21,10 @@ from rules.model.incident_causes import Explanation
 from rules.model.statuses_and_incidents import Incident
 
 MOST_INCIDENTS = 100
-"""How many of one constraint's incidents are searched: at a time in the daemon, and in all in a replay."""
+"""The most incidents of one constraint whose causes are searched for.
+
+The daemon follows at most this many at a time. In a replay, this limits the total.
+"""
 
 Search = Callable[[Incident], Explanation | None]
 
@@ -36,8 +39,9 @@ def prepare_search(
 ) -> Search:
     """Read the events of these incidents of one constraint. `kept` may be closed afterwards.
 
-    The spans of the constraint's `others` incidents are left out of baselines. The newest `most_rows`
-    are read from before the first incident's start, and as many from after it.
+    `others` are the constraint's other incidents, whose spans are left out of baselines. At most `most_rows`
+    rows are read from before the first incident's start, and at most as many from after it. In both cases the
+    newest rows are chosen.
     """
     schema, wanted, kept = config.source_of(rule), searchable(config, rule), kept.of(rule)
     labelled, needed = rule.needs_truth(schema), rule.columns(schema)
@@ -80,7 +84,10 @@ def _newest_rows(frame: Frame, most: float) -> Frame:
 
 
 def _start_of_newest(kept: KeptReader, labelled: bool, start: float, stop: float, most: float) -> float:
-    """The latest end of a segment after which the range still has `most` rows, or else its start."""
+    """Find where to start reading so as to get the newest `most` rows before `stop`.
+
+    This is the latest end of a segment that has at least `most` rows after it, or `start` if there is none.
+    """
     ends = kept.cuts(start, stop, labelled, rows=1)
     partly = kept.count(stop, stop, labelled)  # Segments that straddle `stop` may have few rows in range.
 

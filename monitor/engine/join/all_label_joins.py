@@ -19,7 +19,10 @@ NAMED = "feed."
 
 
 class FeedJoins:
-    """They share the known ids and the kept events, so that an event is stored once."""
+    """Runs all label joins of a source.
+
+    They share the known ids and the kept events, so that each event is stored only once.
+    """
 
     def __init__(self, known_ids: KnownIds, live: bool, kept: KeptEvents) -> None:
         self._kept, source, read = kept, kept.fields.source, kept.fields.by_feed
@@ -68,7 +71,10 @@ class FeedJoins:
         return waiting
 
     def needed_ids(self, ids: Keys, event_keys: Keys, unexpired: Mask, *, now: float) -> Mask:
-        """Of ids that there is no room for, mark those without which the sample would be biased."""
+        """Among ids that are being evicted for lack of room, mark those that must still be remembered.
+
+        Forgetting the marked ids would bias the sample of events that wait for a label.
+        """
         needed = self.is_waiting(event_keys)
         if self._kept.fields.source.on_repeat != "ignore":
             for join in self:
@@ -78,7 +84,7 @@ class FeedJoins:
         return needed
 
     def counts(self) -> dict[str, Any]:
-        """`labels` for a single `truth`, or else `truths` with the same for each feed."""
+        """The label counts: under the key `labels` for a single `truth`, or by feed under `truths`."""
         counts = {name: join.counts() for name, join in self.by_feed.items()}
         return {"labels": counts[""]} if "" in counts else {"truths": counts} if counts else {}
 

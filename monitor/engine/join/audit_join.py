@@ -1,4 +1,7 @@
-"""The label join under `sampling: audit`: only sampled events wait for a label, in a queue to lease from."""
+"""The label join under `sampling: audit`.
+
+Only the sampled events wait for a label. They form a queue, from which reviewers lease them.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -22,7 +25,7 @@ from rules.core.quantities import DAY
 from rules.spec.source_schema import Schema
 
 ROUNDS = 16
-"""A sample with no time is audited in this many rounds, each guided by the earlier rounds' answers."""
+"""Input without times is audited in this many rounds, each guided by the earlier rounds' answers."""
 
 
 class AnswerCounts(NamedTuple):
@@ -42,7 +45,8 @@ class AuditJoin(LabelJoin):
         self._known_ids, self._sampler = known_ids, AuditSampler(self._truth)
         # A lease is committed between ticks, so the rows that it produces wait here for the next tick.
         self._leased_rows = AppendLog(self.output_schema, None)
-        # A replay holds rows here until it has all of a sample with no time, or all of its first instant.
+        # A replay buffers rows here until it can sample them. It needs the whole input if that has no times,
+        # and otherwise all rows that share the first arrival time.
         self._held: list[tuple[Frame, Frame, float]] = []
         self.components |= {"auditor": self._sampler, "owed": self._leased_rows}
 
@@ -58,8 +62,8 @@ class AuditJoin(LabelJoin):
     def lease(self, count: int, now: float, slice: Mapping[str, str]) -> list[dict[str, Any]]:
         """Lease up to `count` audits: expired leases first, then new audits within the day's budget.
 
-        The queue is in the order of a hash, so that what is leased does not depend on the events, other
-        than by `slice`. Every series must lie wholly inside or outside that.
+        The queue is ordered by a hash, so an event's content affects whether it is leased only through the
+        `slice` filter. Every series must lie wholly inside or wholly outside `slice`.
         """
         assert self._truth.per_day is not None
         queue = self.waiting.unanswered(now)
@@ -103,7 +107,7 @@ class AuditJoin(LabelJoin):
         return np.where(numbers(versions, IS_FIRST) == 1, drawn, True)
 
     def _refers_to_kept(self, waiting: Mask) -> bool:
-        """Audits are few, and a labeller is shown all of their fields."""
+        """Always store a copy, since audits are few and a reviewer must see all of their fields."""
         return False
 
     def _unleased_watermark(self, versions: Frame, labels: Frame) -> Watermark:
@@ -139,7 +143,7 @@ class AuditJoin(LabelJoin):
         return rows + self._join(with_chances(versions[done:], chances[done:]), posted, since, now)
 
     def _audit_sample(self, versions: Frame, posted: Frame, since: float, now: float) -> list[Frame]:
-        """Audit a sample with no time in rounds.
+        """Audit input that has no times, in rounds.
 
         Hashed ids decide the order, so the file's order does not matter.
         """

@@ -54,7 +54,8 @@ class AuditSampler:
     def draw(self, versions: Frame, chances: Floats, live: bool) -> Iterator[float]:
         """Fill in `chances`, an hour of arrivals at a time.
 
-        It yields a time before it learns. The caller must then pass it the answers that arrived earlier.
+        Before it refits the guide, the generator yields the current arrival time. The caller must then pass
+        the answers that arrived before that time to `note_answers`.
         """
         rows = np.flatnonzero(eligible(versions))
         ids, proxies = keys(versions, ID)[rows], self._proxies(versions)[rows]
@@ -76,7 +77,10 @@ class AuditSampler:
             chances[rows[hour]] = self._drawn(ids[hour], proxies[hour], base)
 
     def draw_sample(self, versions: Frame, size: int) -> Floats:
-        """The chances in one round of a sample with no time, whose `size` events share a day's budget."""
+        """Draw one round of input that has no times, and return the chances.
+
+        `size` is the number of eligible events in all rounds, which share one day's budget.
+        """
         self._learn(0.0)
         rows, chances = np.flatnonzero(eligible(versions)), no_chances(versions)
         base = np.full(len(rows), self._pace.per_day / max(size, 1))
@@ -105,7 +109,7 @@ class AuditSampler:
         return {name: pack(**dict(zip(_ARRAYS[name], arrays[name], strict=True))) for name in changed}
 
     def load(self, parts: dict[str, bytes]) -> None:
-        """What was learnt for another proxy or other truth fields is discarded."""
+        """Restore the state, but discard what was learnt for another proxy or other truth fields."""
         check_names("part", parts, (), _ARRAYS)
         saved = {name: unpack(blob, *_ARRAYS[name]) for name, blob in parts.items()}
         if pace := saved.get("pace"):

@@ -70,7 +70,10 @@ def event_keys(ids: Keys, first_seen: Floats) -> Keys:
 
 
 def draws(ids: Keys, salt: int) -> Floats:
-    """A fixed number for each id, uniform from 0 to 1. Those of another salt are independent."""
+    """A pseudo-random number for each id, uniform from 0 to 1.
+
+    The same id and salt always give the same number, and different salts give independent numbers.
+    """
     return (mixed(ids, salt) >> np.uint64(11)) / 2.0**53
 
 

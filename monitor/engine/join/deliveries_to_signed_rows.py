@@ -30,9 +30,15 @@ from rules.model.health_alert_causes import HealthCause
 from rules.state import UNUSED, Parts, dump_all, load_all, pack_json, unpack_json
 
 SPARE_IDS = 100_000
-"""With truth, this many ids are kept after they expire, so a very late label is not mistaken for early."""
+"""On a source with labels, the newest ids, up to this many, are remembered even after they expire.
+
+A very late label is then not mistaken for one that arrived before its event.
+"""
 ROWS_PER_EVENT = 10
-"""Versions and labels may number this many times `max_ids`, since dropping any would bias the sample."""
+"""The logs of event versions and of labels may hold this many times `max_ids` rows.
+
+The limit is generous because dropping any of these rows would bias the sample.
+"""
 _OPTIONAL_PARTS = {
     *("seen", "seen_waiting", "versions", "versions_waiting", "versions_incomplete"),
     *("random", "outcome", "weighted", "audit"),
@@ -97,7 +103,11 @@ class Joiner:
         return any(join.behind for join in self._joins)
 
     def fit(self, max_kept: int, spare_in_store: int | None) -> None:
-        """Set the limits, given the bytes that kept events may take, and those free for a local store."""
+        """Set the limits on kept events and on remembered ids from the free disk space.
+
+        `max_kept` is the most bytes that kept events may take. `spare_in_store` is the free bytes for the
+        store, or None if the store is on another machine.
+        """
         self._storage.cache.recheck()
         self.kept.max_bytes = max_kept
         if spare_in_store is not None:
@@ -114,7 +124,7 @@ class Joiner:
     def take(self, delivery: Delivery, *others: Delivery) -> Joined:
         """Join a delivery that is sorted by KNOWN. Its rows may only be returned by a later call.
 
-        Labels come together with those of the `others` feeds of truth for the same period.
+        Pass the labels of all feeds of truth for one period in a single call, as `delivery` and `others`.
         """
         if not self._source.id:
             self.kept.add_events(delivery.frame, delivery.received)
@@ -156,7 +166,7 @@ class Joiner:
         return max([last_due, *(join.last_arrival() for join in self._joins)])
 
     def counts(self) -> dict[str, Any]:
-        """`duplicates`, the later parts that were `merged`, and what became of each feed's labels."""
+        """The counts of repeated rows, as `duplicates` or `merged`, and of each feed's labels."""
         self._flush_held_events()
         key = "merged" if self._source.on_repeat == "merge" else "duplicates"
         return {"duplicates": 0, key: self._duplicates} | self._joins.counts()
@@ -186,7 +196,11 @@ class Joiner:
         return parts
 
     def load(self, parts: dict[str, bytes]) -> None:
-        """Resume. What was kept under another `sampling`, or for a key that is gone, is deleted."""
+        """Restore the saved state.
+
+        Parts that an edit of the source has made unnecessary, such as those of another `sampling`, are
+        deleted by the next `dump`.
+        """
         logs = {name: blob for name, blob in parts.items() if name != "state"}
         current = {name.partition("/")[0] for name in self._components}
         optional = _OPTIONAL_PARTS | {name.partition("/")[0] for name in logs if name.startswith(NAMED)}

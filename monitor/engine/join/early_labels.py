@@ -14,7 +14,10 @@ from rules.core.sorted_runs import distinct
 
 
 class EarlyLabels:
-    """A label waits `within` seconds for its event, which is ready `merge_wait` after its first row."""
+    """Holds each early label for up to `within` + `merge_wait` seconds, until its event is ready.
+
+    An event is ready `merge_wait` seconds after its first row arrives.
+    """
 
     def __init__(
         self, schema: pa.Schema, known_ids: KnownIds, within: float, merge_wait: float, counts: Counter[str]
@@ -67,7 +70,10 @@ class EarlyLabels:
 
 
 def _in_event_order(labels: Frame, events: Frame) -> Frame:
-    """Order labels that arrive with their events as those are, so that batch boundaries do not matter."""
+    """Put the labels that arrive together with their events in the order of those events.
+
+    The result then does not depend on where batches end.
+    """
     row = pc.index_in(labels[ID], events[ID]).fill_null(-1).to_numpy()
     together = numbers(labels, ARRIVAL) == np.append(numbers(events, ARRIVAL), np.nan)[row]
     return labels.take(np.argsort(np.where(together, row, -1), kind="stable"))

@@ -25,7 +25,9 @@ class KnownIds:
         self.still_waiting.forget(FIRST_SEEN, before)
 
     def cap(self, most: int, now: float, needed: Callable[[Keys, Keys, Mask], Mask] | None) -> bool:
-        """Keep the newest ids, and those that are `needed`. Returns whether any went too early.
+        """Keep the `most` newest ids and those that are `needed`.
+
+        Returns whether the main log evicted an id that had not expired.
 
         `needed` is given the ids that would go, their events' KEY, and the marks of those not yet expired.
         """

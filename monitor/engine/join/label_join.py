@@ -53,7 +53,7 @@ from rules.state import check_names
 
 COUNTS = ("joined", "waiting", "expired", "early", "corrected", "duplicates", "ignored", "unlabelled")
 MAX_DUE = 1 << 17
-"""About the most events on disk whose wait ends in one step. The rest follow in later steps."""
+"""The approximate limit on events on disk whose wait ends in one step. The rest follow in later steps."""
 
 
 class LabelJoin:
@@ -81,7 +81,7 @@ class LabelJoin:
         self.capacity = source.max_ids
         """How many events there is room for."""
         self.behind = False
-        """Whether the last step left events waiting whose wait has ended."""
+        """Whether some events are past their DUE but were left for a later step, because of `MAX_DUE`."""
         chances = (CHANCE, FLOOR) if source.truth.weighted else ()
         self.output_schema = join_schema(
             source.all_fields, *event_columns(source), SIGN, ENTERED, KEPT_AT, *chances
@@ -151,7 +151,10 @@ class LabelJoin:
         return with_columns(versions, {KEY: key, EXPECTS_LABEL: 1.0 * expects_label})
 
     def _may_wait(self, versions: Frame, now: float) -> Mask:
-        """Mark the rows that wait for a label. One with no outcome waits only if it may be replaced."""
+        """Mark the rows that wait for a label.
+
+        A row that `truth.where` excludes waits only if a later version may replace it.
+        """
         waiting: Mask = (numbers(versions, EXPECTS_LABEL) == 1) | (self._source.on_repeat != "ignore")
         if len(new := np.flatnonzero(waiting & (numbers(versions, IS_FIRST) == 1))):
             held = len(self.waiting.events)

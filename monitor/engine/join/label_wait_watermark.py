@@ -35,10 +35,10 @@ class Watermark(NamedTuple):
 
 
 class CatchUp(NamedTuple):
-    """The posts that follow a silence of a feed whose labels have no time. They count as one delivery.
+    """A grace period after a silence in a feed whose labels have no time.
 
-    The first post ends the wait of the events that fell due `since` the silence began. Their labels may
-    be in the next posts, so those events still take labels `until` a later time.
+    The first post after the silence ends the wait of all events that fell due after `since`, when the silence
+    began. Their labels may be in the next posts, so those events accept labels up to the time `until`.
     """
 
     since: float = math.inf
@@ -48,7 +48,11 @@ class CatchUp(NamedTuple):
         return self if now <= self.until else CatchUp()
 
     def after_post(self, previous: float, now: float) -> "CatchUp":
-        """It lasts for half of the silence, so that a steady feed's next post is no part of it."""
+        """Start or extend the grace period for a post at `now`, given the time of the `previous` post.
+
+        The period lasts for half of the gap, up to `LONGEST_CATCH_UP`, so that it ends before a steady feed's
+        next post.
+        """
         until = now + min((now - previous) / 2, LONGEST_CATCH_UP)
         return CatchUp(min(self.since, previous), max(self.until, until))
 

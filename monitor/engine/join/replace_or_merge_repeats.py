@@ -84,9 +84,12 @@ class RepeatedEvents:
         self._incomplete.forget(DUE, math.nextafter(now, math.inf))
 
     def cap(self, most: int, max_rows: int, is_waiting: Callable[[Keys], Mask] | None) -> bool:
-        """Keep the `most` newest versions, and those whose KEY `is_waiting`. Returns whether any went.
+        """Keep the `most` newest versions, and those whose KEY `is_waiting`.
 
-        A later version may bring the label. Without the one before it, only slow labels would be lost.
+        Returns whether any rows were evicted.
+
+        A waiting event's label may come in a later version, which is accepted only if the previous version is
+        still stored. Evicting that version would lose only the slow labels, and so bias the sample.
         """
         if len(dropped := self.counted.cap(most)) and is_waiting:
             self._still_waiting.add(self._kept.with_kept(where(dropped, is_waiting(keys(dropped, KEY)))))
@@ -146,7 +149,10 @@ class RepeatedEvents:
     def _signed(
         self, rows: Frame, order: Ints, starts: Mask, earlier: Mask, since: float, now: float
     ) -> Frame:
-        """For each version that counts for the first time, a retraction of the previous one and itself."""
+        """Emit two rows for each version that starts to count: the previous one's retraction, then itself.
+
+        An event's first version has no retraction.
+        """
         arrival, due = numbers(rows, ARRIVAL), numbers(rows, DUE)
         already_output = earlier & (due <= since)
         visible = due <= now

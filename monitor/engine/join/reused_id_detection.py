@@ -1,4 +1,4 @@
-"""Tells a sender that gives many events one id from one that retries."""
+"""Detects a sender that gives many different events the same id, as opposed to one that retries."""
 
 from collections import OrderedDict
 from dataclasses import dataclass, field
@@ -10,9 +10,9 @@ from monitor.engine.join.columns import keys
 from rules.core.frame import ID, TIME, Frame, Mask
 
 PLAUSIBLE_REPEATS = 100
-"""How often one event may be sent again, or restated."""
-_FOLLOWED = 1000  # ids in all
-_NEW_AT_ONCE = 100  # ids that one delivery can add to those
+"""Up to this many repeats of an id are assumed to be retries or restatements of one event."""
+_FOLLOWED = 1000  # the most ids that are tracked
+_NEW_AT_ONCE = 100  # the most ids that one delivery can add to the tracked ones
 _COMPARED = 200  # rows of one id in a delivery, whose contents are compared
 
 
@@ -23,7 +23,10 @@ class _Repeats:
 
 
 class StuckIds:
-    """Follows the ids that repeat most. It is not saved, since a stuck sender soon shows itself again."""
+    """Tracks the ids that repeat most often.
+
+    Its state is not saved, since a sender that is stuck on one id is soon detected again.
+    """
 
     def __init__(self, source: Source) -> None:
         self._columns = [*source.fields, *([TIME] if source.timed else [])]

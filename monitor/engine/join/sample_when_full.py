@@ -1,10 +1,10 @@
 """Chooses the events that wait for a label, when there is no room for all of them.
 
-Forgetting the oldest would lose just those whose labels are due. Instead a random share is admitted on
-arrival, before any label is known, and waits for its full time. Labels are not weighted by that share, so it
-is kept as steady as the traffic allows.
+Evicting the oldest events would lose exactly those whose labels are about to arrive. Instead, a random share
+of events is admitted on arrival, before any label is known, and these wait for the full time. Labels are not
+weighted by that share, so it is kept as steady as the traffic allows.
 
-Each id has a fixed draw between 0 and 1, and is admitted if that is below the share.
+Each id hashes to a number between 0 and 1, its draw, and is admitted if the draw is below the share.
 """
 
 import math
@@ -17,17 +17,20 @@ from rules.core.hashing import Keys
 from rules.state import Parts, check_names, pack_json, unpack_json
 
 PERIODS = 256
-"""Arrivals are counted in this many periods of the time for which an event is held."""
+"""The time for which an event is held is divided into this many periods, for counting arrivals."""
 FULL = 0.9
-"""The share of the room that the events of that time are meant to take."""
+"""The fraction of the capacity that the admitted events should fill."""
 FORECAST_FROM = 0.1
-"""Until this share of the room is taken, all events are admitted, however fast they come."""
+"""The traffic forecast is ignored until the events amount to this fraction of the capacity."""
 MIN_PERIODS = 3
-"""Traffic must have lasted for this many whole periods before it is expected to go on."""
+"""The forecast needs at least this many whole periods of traffic."""
 LATE = PERIODS // 16
 """Events are assumed to leave this many periods late, which lowers the share gradually as the room fills."""
 HEADROOM = 2
-"""Where a later row can bring the label, ids are remembered up to this many times the steady share."""
+"""A safety factor for sources on which a later row of an event can bring its label.
+
+An evicted id is still remembered if its draw is below this many times the steady share of admitted events.
+"""
 _SALT = 4
 
 
@@ -71,10 +74,10 @@ class Admission:
         return draws(ids, _SALT) < HEADROOM * FULL * capacity / self._expected(offered)
 
     def exclude(self, forgotten: Keys, now: float) -> None:
-        """For one wait, admit no id that could be one of these.
+        """For the next `held_for` seconds, admit only ids whose draw is below that of all `forgotten` ids.
 
-        A later row of a forgotten id looks like a new event. If it came to bring a label, admitting it
-        would choose an event for what its label says.
+        A later row of a forgotten id looks like a new event. If it came to bring a label, admitting it would
+        choose an event for what its label says.
         """
         self._move_to(now)
         self._lowest_forgotten[-1] = draws(forgotten, _SALT).min(initial=self._lowest_forgotten[-1])
@@ -121,7 +124,10 @@ class Admission:
         return offered * PERIODS / self._elapsed() if math.isfinite(self._length) else offered
 
     def _share(self, new: int, offered: int, held: int, capacity: int) -> float:
-        """The largest share that can be kept up for a whole wait, as the events that are held leave."""
+        """The largest share of events that can be admitted steadily for `held_for` seconds.
+
+        It allows for the room that held events free as they leave.
+        """
         expected = self._expected(offered)
         leaving = np.concatenate([np.zeros(LATE), self._counts[1, :-LATE]])
         room = (capacity - held + np.cumsum(leaving)) * PERIODS / np.arange(1, PERIODS + 1)

@@ -206,7 +206,7 @@ class EventTimelines:
         return with_columns(taken(self._events, output.events), truths | output.columns)
 
     def _end_waits(self, due: Reached, which: Ints, ranks: Ints) -> _Output:
-        """Count the plain events at these positions in `due` as unlabelled, and give their rows."""
+        """Count the plain events at these positions in `due` as unlabelled, and return their rows."""
         expects_label = numbers(self._events, EXPECTS_LABEL)[due.rows[which]] == 1
         which, ranks = which[expects_label], ranks[expects_label]
         rows, count = due.rows[which], len(which)

@@ -14,9 +14,12 @@ from rules.spec.source_schema import Schema
 
 
 class FeedPair:
-    """An event counts while it counts in both feeds. `source` is narrowed to the two.
+    """Outputs an event only while both feeds output it.
 
-    The leading feed gives the row, with its chance. The other is sampled at random, and only adds its fields.
+    `source` is narrowed to the two feeds.
+
+    The leading feed, `source.truth`, supplies the row and its sampling probability. The other feed is sampled
+    at random, and only adds its fields.
     """
 
     def __init__(self, source: Schema, joins: Mapping[str, LabelJoin]) -> None:
@@ -54,7 +57,10 @@ class FeedPair:
         return sum(len(log.cap(most)) for log in self.components.values()) > 0
 
     def _paired(self, leading: Frame, other: Frame, is_new: Mask) -> Frame:
-        """Go through each event's rows in order. A new row counts if the other feed's last row stands."""
+        """Pair each new row with the other feed's latest row for the same event.
+
+        The pair is output only if that latest row exists and is not a retraction.
+        """
         sign, known = (np.append(numbers(leading, name), numbers(other, name)) for name in (SIGN, KNOWN))
         by_time = np.argsort(np.where(is_new, known, -np.inf), kind="stable")
         order, starts = group_order(np.append(keys(leading, KEY), keys(other, KEY))[by_time])
@@ -63,7 +69,7 @@ class FeedPair:
         last = last_marked(leads, starts), last_marked(~leads, starts)
         own_before = np.where(leads, *(previous(one, starts, -1) for one in last))
         partner = np.where(leads, last[1], last[0])
-        # A row from before the pair was made has never counted, and so cannot be retracted.
+        # Skip the retraction of a row that predates this pair of feeds, since that row was never output.
         counts = is_new[order] & stands[partner] & (stands[:-1] | stands[own_before])
         own, partner = order[counts], order[partner[counts]]
         added = other.take(np.maximum(own, partner) - len(leading))

@@ -92,7 +92,10 @@ class WaitingEvents:
         return self._signed_rows(events, labels, progress)
 
     def lease(self, audits: Frame, progress: Progress, now: float) -> Frame | None:
-        """Record the lease of these audits. From its first lease until its answer, one counts as unusable."""
+        """Record the lease of these audits.
+
+        From its first lease until it is answered, an audit counts as an event with an unusable label.
+        """
         times = {LEASED: now + self._truth.lease, ARRIVAL: now, KNOWN: now}
         leased = with_columns(audits, {name: np.full(len(audits), time) for name, time in times.items()})
         self.events.add(leased)
@@ -128,7 +131,10 @@ class WaitingEvents:
         return where(events, _may_get_label(events, now) & ~self.has_label(keys(events, KEY)))
 
     def forget(self, before: float, waits_ended: float, most: int) -> bool:
-        """Drop the rows with an UNTIL `before` a time. Returns whether more went, to leave only `most`."""
+        """Drop the rows whose UNTIL is earlier than `before`, then cap each log at `most` rows.
+
+        Returns whether the cap dropped any.
+        """
         for log in (self.events, self.labels):
             log.forget(UNTIL, before)
         if len(dropped := self.events.cap(most)):

@@ -19,7 +19,7 @@ from rules.evaluation.ticks import next_tick
 from rules.model.statuses_and_incidents import Incident, Transition
 
 Held: TypeAlias = Callable[[list[ConstraintEvaluator]], None]
-"""Gives evaluators some live input that arrived during their rebuild."""
+"""A callback that passes evaluators some live input that was held back during their rebuild."""
 
 
 class Rebuild:
@@ -29,7 +29,8 @@ class Rebuild:
         self.evaluator, self._kept, self._since, self._began = evaluator, kept, since, began
         self._rows = KeptQueue(self._frames(evaluator.needs_truth))
         counts_events = evaluator.label_delays or evaluator.coverage.labels
-        # Such a constraint compares its labelled rows with all events.
+        # A constraint that checks label delays or label coverage needs all events too, to compare them with
+        # its labelled rows.
         self._events = KeptQueue(self._frames(labelled=False) if counts_events else iter(()))
         self._judged = self._newest = -math.inf  # the last tick, and the highest KNOWN of its own rows
         self._resolved: list[Incident] = []
@@ -38,7 +39,7 @@ class Rebuild:
         self.done = False
 
     def note_resolved(self, incidents: Sequence[Incident]) -> None:
-        """People closed these incidents of the constraint, so the events before that must not open others."""
+        """Record incidents that people resolved, so that the events before each do not open a new one."""
         self._resolved = sorted([*self._resolved, *incidents], key=_closing_time)
 
     def step(self, router: RowRouter, still_open: Sequence[Incident]) -> int:
@@ -52,7 +53,8 @@ class Rebuild:
             return 0
         until = min(float(numbers(piece, KNOWN)[-1]) for piece in pieces)
         until = min([until, *map(_closing_time, self._resolved[:1])])
-        # The history by `step` is only ever added to, so these rows could count twice in it.
+        # Detach the listener that records interval sums. They may already include these rows, which would
+        # then count twice.
         listener, self.evaluator.listener = self.evaluator.listener, None
         # Rows that arrived long after their time may belong to ticks that have been judged.
         count = self._fold(router, min(until, self._judged - every), self._judged)
@@ -65,7 +67,10 @@ class Rebuild:
         return count
 
     def finish(self, still_open: Sequence[Incident], now: float) -> list[Transition]:
-        """Report the violations that stand, settle the incidents `still_open`, and fold what was held."""
+        """End the rebuild, and then pass the evaluator the live input that was held back.
+
+        Returns the transitions for the violations that remain and for the incidents in `still_open`.
+        """
         self._restart_resolved(math.inf, still_open)
         arrived = self._kept.last_arrival(self.evaluator.needs_truth)
         delay = max(0.0, arrived - self._newest) if self._newest > -math.inf else 0.0
@@ -100,7 +105,8 @@ class Rebuild:
             fields |= schema.truth.where.names
         for frame in kept.batches(math.nextafter(self._since, math.inf), labelled=labelled, fields=fields):
             if labelled or schema.on_repeat != "ignore":
-                # A row's ENTERED is not kept. What matters is that its retraction has the same.
+                # ENTERED is not stored, so derive it from TIME. It only has to be the same for a row and its
+                # retraction.
                 yield with_columns(frame, {ENTERED: np.minimum(numbers(frame, TIME), self._began)})
             else:
                 yield frame.drop_columns([SIGN])

@@ -24,7 +24,10 @@ class Rebuilds:
     def __init__(self) -> None:
         self.running: dict[str, Rebuild] = {}
         self.awaited: dict[str, Constraint] = {}
-        """The constraints that have no verdict yet. A pipeline that only reports has none of them running."""
+        """The constraints that have no verdict until their rebuild ends.
+
+        A pipeline that was loaded only to report status lists them here, but has nothing in `running`.
+        """
         self.saved = Records()
         """The incidents that stay open meanwhile. Nothing else of a rebuild is saved."""
 
@@ -37,7 +40,7 @@ class Rebuilds:
             self.running[rule.name], self.awaited[rule.name] = Rebuild(evaluator, kept, since, now), rule
 
     def incidents(self, name: str | None = None) -> list[Incident]:
-        """The open incidents of what the constraints, or the one with this name, measured before."""
+        """The incidents from before the edit that stay open, of all constraints or of the named one."""
         return [Incident.from_record(one) for one in self.saved.values() if name in (None, one["name"])]
 
     def keep_open(self, incidents: Sequence[Incident]) -> None:
@@ -54,7 +57,7 @@ class Rebuilds:
             rebuild.held_rows += rows
 
     def advance(self, router: RowRouter, now: float) -> list[Transition]:
-        """Judge some more kept rows. Returns what the rebuilds that this ends do to incidents."""
+        """Judge some more kept rows. Returns the incident transitions of the rebuilds that finish."""
         left, transitions = STEP_ROWS, []
         for name, rebuild in list(self.running.items()):
             still_open = self.incidents(name)

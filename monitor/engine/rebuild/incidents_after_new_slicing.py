@@ -1,8 +1,9 @@
 """Keeps a page open when a `by` is added in mid-incident, although no finer slice has a proof yet.
 
-The evaluator from before the edit runs on until its incidents have closed, and opens no others. The first
-finer incident takes such an incident's key, and with that its page. The wider one stays behind it, and takes
-the key back if that `by` is replaced. It may still kill only if its violation implies one in a finer slice.
+The evaluator from before the edit, called the wider one, keeps running until its incidents have closed, and
+opens no others. The first incident in a finer slice takes over the wider incident's key, and so its page. The
+wider incident stays open but hidden, and takes the key back if that `by` is replaced. It may still kill only
+if its violation implies one in a finer slice.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -22,12 +23,15 @@ class ReslicedIncidents:
     def __init__(self, declared: Mapping[str, ConstraintEvaluator]) -> None:
         self._declared = declared
         self.evaluators: list[ConstraintEvaluator] = []
-        self._visible: dict[str, dict[str, str]] = {}  # for each of their keys, the slice that has the page
-        self._stored: dict[str, set[str]] = {}  # the names of each one's parts, by its prefix
+        self._visible: dict[str, dict[str, str]] = {}  # by incident key, the slice that has the page
+        self._stored: dict[str, set[str]] = {}  # the names of each wider evaluator's parts, by its prefix
         self._moved: Parts = {}
 
     def load(self, parts: dict[str, bytes], obsolete: set[str]) -> set[str]:
-        """Take up those of these prefixes that differ from a declared constraint only by its added `by`."""
+        """Resume the saved evaluators that differ from a declared constraint only by its added `by`.
+
+        `obsolete` has the prefixes of the candidates. Returns the prefixes of those that were resumed.
+        """
         taken = set()
         for prefix in sorted(obsolete):
             with suppress(StateError):  # Its incidents are then settled as after any other edit.
@@ -86,7 +90,10 @@ class ReslicedIncidents:
                     yield status
 
     def resolve(self, key: str, now: float, why: str) -> Transition | None:
-        """The finer slices start afresh too, or their old events would soon page again."""
+        """Resolve a wider incident, and restart the finer series within it that have no incident.
+
+        Otherwise their old events would soon page again.
+        """
         for evaluator in self.evaluators:
             if any(one.key == key for one in self._visible_incidents(evaluator)):
                 end, finer = evaluator.resolve(key, now, why), self._declared[evaluator.constraint.name]
@@ -98,7 +105,7 @@ class ReslicedIncidents:
         return None
 
     def settle(self, transitions: list[Transition], now: float) -> list[Transition]:
-        """Given the transitions of all evaluators, declared and wider, those that are to be reported."""
+        """Turn the transitions of all evaluators, declared and wider, into those that are reported."""
         if not self.evaluators:
             return transitions
         continued, reported = self._hand_over(transitions), []
@@ -120,7 +127,10 @@ class ReslicedIncidents:
         return reported
 
     def _hand_over(self, transitions: list[Transition]) -> dict[str, Incident]:
-        """Returns the wider incidents that new ones continue, by the keys that those had."""
+        """Let newly opened finer incidents take over the keys of wider ones.
+
+        Returns each wider incident that was taken over, by the original key of the finer one.
+        """
         waiting, continued = self.incidents(), {}
         opened = [one.incident for one in transitions if one.event == "opened"]
         for new in worst_first([one for one in opened if not self._owner(one)]):
@@ -154,5 +164,9 @@ class ReslicedIncidents:
 
 
 def _prefix(evaluator: ConstraintEvaluator) -> str:
-    """Not the one that it had while declared, so that undoing the edit does not find half-kept state."""
+    """The prefix under which a wider evaluator is saved.
+
+    It differs from the evaluator's prefix before the edit. Otherwise undoing the edit would load this state,
+    which is incomplete because the evaluator opens no new incidents.
+    """
     return prefix_of(evaluator) + WIDER

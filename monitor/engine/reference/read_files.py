@@ -64,7 +64,10 @@ def read_reference(config: Config, name: str) -> Frame:
 
 
 def _columns(path: Path, source: Source) -> Container[str]:
-    """The columns at the file's start. Its time is looked for as a field, which need not be there."""
+    """The columns that are found at the start of the file.
+
+    The time column is read as an ordinary field, so that a file without one is not an error.
+    """
     fields = source.fields | {TIME: Field.model_validate({"type": "text", "from": source.time})}
     with_time = source.for_reference().model_copy(update={"fields": fields})
     with opened(path) as file:
@@ -84,14 +87,17 @@ def _reference_rows(config: Config, name: str, batches: Iterable[Batch]) -> Fram
         frame = _with_truth(frame, truth, source.version)
     empty = empty_columns(frame)
     lacking = {rule.name: blocking_fields(rule, source, empty) for rule in _readers(config, name)}
-    if lacking and all(lacking.values()):  # If any constraint can use the file, only the others wait.
+    if lacking and all(lacking.values()):  # Refuse the file only if no constraint can use it.
         reader, (field, *_) = next(iter(lacking.items()))
         raise InputError(f"it has no values in column {field_columns(source)[field]!r}, which {reader} needs")
     return frame
 
 
 def _whole(batches: Iterable[Batch]) -> Batch:
-    """A few rows may be rejected. More would leave a reference that is not the one intended."""
+    """Merge the batches into one.
+
+    Fails if it is empty, or if so many rows were rejected that the reference would not be the intended one.
+    """
     whole = merged(batches) if (batches := list(batches)) else Batch(pa.table({}))
     if whole.rejected > _MOST_REJECTED * len(whole.frame):
         raise InputError(f"{whole.rejected:,} of its rows cannot be read, as in {whole.reasons[0]}")
@@ -105,7 +111,7 @@ def _readers(config: Config, name: str) -> list[Constraint]:
 
 
 def _with_labels(events: Batch, labels: Batch, fields: list[str]) -> Batch:
-    """An event's last label counts."""
+    """Add the labels to their events. If an event has several labels, the last one is used."""
     newest_first = labels.frame.take(np.arange(len(labels.frame))[::-1])
     found = pc.index_in(events.frame[ID], newest_first[ID])
     columns = {name: pc.coalesce(newest_first[name].take(found), events.frame[name]) for name in fields}
@@ -117,7 +123,10 @@ def _has_chances(frame: Frame, truth: Truth) -> bool:
 
 
 def _with_truth(frame: Frame, truth: Truth, version: str | None) -> Frame:
-    """Fill in `otherwise` and the chances. A file that gives no chances was labelled whole or at random."""
+    """Fill in `otherwise` and the sampling probabilities.
+
+    A file without probabilities is assumed to be labelled in full or uniformly at random.
+    """
     labelled = has_label(frame, truth)
     if truth.sampling != "outcome" and not _has_chances(frame, truth):
         return frame

@@ -29,7 +29,8 @@ _SALT = 20
 class _Sample:
     """Signed rows, of which a random share is kept that fits in `MAX_ROWS`.
 
-    They lie in chunks that at least halve in size, so that a tick saves little. A saved chunk stays encoded.
+    The rows are held in chunks, each at most half the size of the one before, so that a tick usually rewrites
+    only a small chunk. Once saved, a chunk stays in memory in its Parquet encoding.
     """
 
     def __init__(self, schema: pa.Schema, storable: Callable[[Frame], Frame]) -> None:
@@ -111,13 +112,17 @@ def needed_in_reference(rule: Constraint, source: Schema) -> frozenset[str]:
 
 
 def blocking_fields(rule: Constraint, source: Schema, absent: Iterable[str]) -> list[str]:
-    """Those that a constraint reads, of the fields that its reference lacks, unless it can do without."""
+    """The `absent` fields that a constraint needs in its reference. Empty if it can do without them."""
     lacking = needed_in_reference(rule, source).intersection(absent)
     return [] if rule.can_do_without(lacking, source) else sorted(lacking)
 
 
 class StoredReference:
-    """A source's reference. Only the lease's holder loads it, as constraints save what they derive."""
+    """A source's reference.
+
+    Only the replica that holds the lease loads it. The others do not need it, because each constraint saves
+    what it derives from the reference.
+    """
 
     def __init__(self, source: Schema, constraints: Sequence[Constraint]) -> None:
         self._source, self._setting = source, source.reference
@@ -129,13 +134,15 @@ class StoredReference:
         schema = self._kept_fields.schema(source.all_fields, ID, TIME, SIGN, CHANCE, FLOOR, _DRAW)
         names = "events", *map(labelled_name, self._kept_fields.by_feed)
         self._samples = {name: _Sample(schema, self._storable) for name in names}
-        self._declared: dict[str, list[str | None]] | None = None  # the fields when its first rows came
-        self._empty: list[str] = []  # those that its file had no values of, or the kept events only some
+        # The fields that were declared when the first rows were stored.
+        self._declared: dict[str, list[str | None]] | None = None
+        # The fields that are empty in the file, or incomplete in the kept events.
+        self._empty: list[str] = []
         self._saved, self._deleted = b"", Parts()
         self.error: str | None = None
         """Why its file could not be read."""
         self.files_read: list[int] | None = None
-        """When its files had last changed, at the last attempt to read them."""
+        """The times at which the reference's files last changed, as of the last attempt to read them."""
 
     @property
     def wants_file(self) -> bool:
@@ -167,7 +174,7 @@ class StoredReference:
         self._empty = empty_columns(frame)
 
     def begin_with(self, kept: Callable[[], KeptReader]) -> None:
-        """Start a period that is new with the events of it that are still kept."""
+        """Fill a newly configured reference period with those of its events that are still kept."""
         if self._period and not self._saved:
             for feed in (None, *self._kept_fields.by_feed):
                 reader = replace(kept(), feed=feed or "")
@@ -186,7 +193,7 @@ class StoredReference:
                 self._add(feed, where(frame, inside))
 
     def revision(self, feed: str | None) -> int:
-        """It is 0 without a reference, and grows when a period gets more rows."""
+        """A number that is 0 while the reference has no rows, and grows when a period gets more rows."""
         offered = self._sample(feed).offered
         return offered if self._period else min(offered, 1)
 
@@ -237,7 +244,11 @@ class StoredReference:
         return self._kept_fields.left_out | (self._kept_fields.hashed - self._read)
 
     def _storable(self, frame: Frame) -> Frame:
-        """What the kept events may hold, and the fields that are compared unless they have `keep: false`."""
+        """Blank the values that may not be stored.
+
+        The rules are those of the kept events, except that fields which a constraint compares with the
+        reference are stored in full unless they have `keep: false`.
+        """
         compared = {name: frame[name] for name in self._read - self._hidden()}
         return with_columns(self._kept_fields.stored(frame), compared).select(frame.column_names)
 

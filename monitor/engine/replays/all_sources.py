@@ -70,7 +70,10 @@ def play(
 
 
 def _incidents(config: Config, played: dict[str, ReplayResult]) -> list[Incident]:
-    """The incidents with their actions and causes. A replay that has none is spared those imports."""
+    """The incidents with their actions and causes.
+
+    The imports are local, so that a replay without incidents does not spend time on them.
+    """
     if not any(one.incidents() for one in played.values()):
         return []
     from monitor.engine.incident_events.search_causes import explained

@@ -6,7 +6,7 @@ from rules.evaluation.edits.detect_renames import renamed
 from rules.evaluation.evaluator import ConstraintEvaluator
 
 WIDER = "-wider"
-"""Ends the prefix of an evaluator that runs on after a `by` was added."""
+"""The suffix that marks the saved state of an evaluator that keeps running after a `by` was added."""
 
 
 def prefix_of(evaluator: ConstraintEvaluator) -> str:

@@ -1,4 +1,7 @@
-"""Moves what is saved for a feed of truth to its new name. A feed is known by the names of its fields."""
+"""Moves the saved state of a renamed feed of truth to its new name.
+
+A renamed feed is recognised by the names of its fields.
+"""
 
 import json
 import re
@@ -35,7 +38,7 @@ def feeds_part(schema: Schema) -> bytes:
 
 
 def plan_move(stored: Mapping[str, bytes], schema: Schema) -> FeedMove | None:
-    """None unless a feed has been renamed since the parts were stored."""
+    """Plan the changes to the saved parts for renamed feeds. Returns None if no feed was renamed."""
     if FEEDS not in stored:
         return None
     with reading(FEEDS):

@@ -25,7 +25,10 @@ evaluations = sa.Table(
 
 
 def stored(connection: sa.Connection, source: str | None) -> dict[str, str]:
-    """One source's groups, or all, as text: `save` writes only those whose text has changed."""
+    """The groups of one source, or of all with None, as JSON text by key.
+
+    `save` compares with this text, so that it writes only the groups that changed.
+    """
     query = groups.select() if source is None else groups.select().where(groups.c.source == source)
     return {row.key: row.record for row in connection.execute(query.order_by(groups.c.key))}
 

@@ -52,7 +52,10 @@ def newest(
 
 
 def last_id(connection: sa.Connection) -> int:
-    """Entries are written under the switches' lock, so every later one has a greater id."""
+    """The id of the newest entry, or 0.
+
+    Entries are written under `kills_and_cooldowns.lock`, so every later entry has a greater id.
+    """
     return connection.scalar(sa.select(sa.func.max(journal.c.id))) or 0
 
 
@@ -71,7 +74,10 @@ def last_of_slice(
     actions: Sequence[str],
     after: int = 0,
 ) -> AuditEntry | None:
-    """The same for one slice of these switches. The databases compare JSON differently, so Python does it."""
+    """Like `last_of_key`, but for one slice of any of these switches.
+
+    Slices are compared in Python, because SQLite and PostgreSQL compare JSON differently.
+    """
     rows = connection.execute(_last(actions, after).where(journal.c.switch.in_(switches))).all()
     return next((AuditEntry._make(row) for row in rows if row.slice == slice), None)
 

@@ -45,7 +45,7 @@ def send_again(connection: sa.Connection, delivery: EnforcerDelivery) -> None:
 
 
 def make_due(connection: sa.Connection, delivery: EnforcerDelivery) -> None:
-    """Try it, or check it, now, unless an attempt is under way."""
+    """Schedule the delivery's next attempt or check for now, unless an attempt is under way."""
     connection.execute(_row(delivery).where(outbox.c.claim.is_(None)).values(due=clock(connection)))
 
 

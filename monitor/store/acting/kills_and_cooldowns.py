@@ -1,4 +1,4 @@
-"""What all sources and replicas share when they act: switches and cooldowns, under one lock."""
+"""The tables of kills and retraining cooldowns, which all sources and replicas share under one lock."""
 
 import sqlalchemy as sa
 
@@ -35,7 +35,7 @@ def lock(connection: sa.Connection) -> None:
 
 
 def revision(connection: sa.Connection) -> int:
-    """Grows whenever the lock was taken, and so whenever a switch may have changed."""
+    """A counter that grows each time `lock` is taken, and so whenever a switch may have changed."""
     return connection.scalar(sa.select(revisions.c.number)) or 0
 
 

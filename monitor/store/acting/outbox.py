@@ -1,7 +1,7 @@
 """The queue of notices to send. Any replica may claim any row. The rows of one `thread` are sent in order.
 
 An enforcer has one thread for each slice of a switch, whose newest row is the desired state. Such rows are
-added and settled under the lock of `switches`.
+added and settled under `kills_and_cooldowns.lock`.
 """
 
 import secrets
@@ -32,7 +32,7 @@ outbox = sa.Table(
     # One of pending, sent, failed, and superseded: not delivered, and overtaken by a later notice.
     sa.Column("state", sa.Text, nullable=False),
     sa.Column("queued", sa.Double, nullable=False),
-    # When it is next to be tried or, once sent, repeated. Under a claim, when that runs out.
+    # When the row is next tried or, once sent, repeated. While it is claimed, when the claim expires.
     sa.Column("due", sa.Double, index=True),
     sa.Column("claim", sa.Text),
     sa.Column("attempts", sa.Integer, nullable=False, default=0),
@@ -107,8 +107,9 @@ def add(connection: sa.Connection, messages: list[OutboxMessage]) -> None:
 def _drop_overtaken(connection: sa.Connection, receiver: str, thread: str, now: float) -> None:
     """Drop the kills and releases that a newer one has made stale, so that they neither act nor delay it.
 
-    A new kill that has not failed is still sent before its release. Notices to people are not dropped for
-    their age: each kill has its own thread there, so no kill can follow a release.
+    A recent kill that has not failed is still sent before its release. Notices to people are never dropped
+    because of their age: each kill has its own thread for them, so a later kill cannot queue behind a
+    release.
     """
     failed = sa.exists().where(_same_thread, _other.c.key == outbox.c.key, _other.c.error.is_not(None))
     late = ENFORCES & ((outbox.c.attempts > 0) | (outbox.c.queued < now - CLAIM))
@@ -223,7 +224,10 @@ def settle(
 
 
 def _repeat_newer(connection: sa.Connection, late: Claimed) -> None:
-    """A request that outlasted its claim may have arrived after a newer one, so that is sent again."""
+    """Queue the thread's newest row again, after an older row's request outlasted its claim.
+
+    The older request may have reached the enforcer last, and undone the newer one.
+    """
     newer = _of_thread(late.receiver, late.thread).where(outbox.c.id > late.id, IS_NEWEST)
     connection.execute(newer.values(state="pending", due=clock(connection), claim=None))
 
@@ -265,7 +269,11 @@ def abandon(connection: sa.Connection, known: list[str], before: float) -> None:
 
 
 def prune(connection: sa.Connection, before: float) -> None:
-    """Until its thread has ended, a kill stays, and so does a memo: it may hold a Deployment's old count."""
+    """Delete the rows that were queued before this time and are no longer scheduled.
+
+    An enforcer's row or a row with a memo stays until a closing or release has been sent in its thread, since
+    a memo may hold the replica count to which a Deployment must be restored.
+    """
     ended = sa.exists().where(
         _same_thread,
         _other.c.id >= outbox.c.id,

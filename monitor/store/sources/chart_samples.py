@@ -15,12 +15,15 @@ from monitor.store.database import Database
 from monitor.store.table_metadata import metadata
 from rules.core.frame import Floats, Mask
 
-BLOCK = 200  # series in a row
+BLOCK = 200  # series in one row of the table
 PER_DOUBLING = 32
-"""Samples that are kept for each doubling of age, at the least."""
+"""At least this many samples are kept between any age and twice that age."""
 MIN_PAUSE = 0.5  # seconds between samples
 PAUSE = 0.03
-"""Seconds between samples for each series of a source. This caps the CPU share of computing bounds."""
+"""The pause between samples is this many seconds times the number of series in the source.
+
+This limits the share of CPU time that is spent on computing bounds.
+"""
 OVERHEAD = 8  # the fixed cost of sampling a constraint, as a number of series
 
 history = sa.Table(
@@ -36,7 +39,11 @@ history = sa.Table(
 
 
 def due(database: Database, pipeline: SourcePipeline, now: float) -> dict[str, HistorySample]:
-    """A tick's samples, taken before its commit so that no lock is held. Large constraints take turns."""
+    """Take the samples that are due at this tick.
+
+    Call it before the tick's commit, so that no lock is held meanwhile. If sampling all constraints would
+    cost too much for one tick, those that have waited longest go first.
+    """
     counts = {
         name: n + OVERHEAD
         for name, evaluator in pipeline.evaluators.items()

@@ -48,7 +48,11 @@ def head(connection: sa.Connection, source: str) -> Any:
 
 
 def load(connection: sa.Connection, source: str, *, join: bool) -> dict[str, bytes]:
-    """Only the holder needs the join and the reference. Sealed segments' rows are left empty, for `fetch`."""
+    """Load a source's saved parts.
+
+    With `join=False`, those of the join and the reference are left out, since only the lease's holder needs
+    them. The parts with the rows of sealed segments are returned empty; `fetch` reads them on demand.
+    """
     large = (parts.c.name.startswith(f"{group}/") for group in HOLDER_ONLY)
     return _load(connection, source, sa.true() if join else ~sa.or_(*large))
 

@@ -62,7 +62,10 @@ def find(connection: sa.Connection, key: FeedKey, kind: str) -> Any:
 
 
 def advance(connection: sa.Connection, key: FeedKey, version: int, **values: Any) -> None:
-    """Store a read that began at `version`. If two readers began there, the second is `Fenced`."""
+    """Save the result of a read that started from this `version` of the cursor.
+
+    Raises `Fenced` if another reader has advanced the cursor since.
+    """
     unmoved = cursors.update().where(key.matches(), cursors.c.version == version)
     if not connection.execute(unmoved.values(version=version + 1, **values)).rowcount:
         raise Fenced
@@ -73,7 +76,10 @@ def note(connection: sa.Connection, key: FeedKey, **values: Any) -> None:
 
 
 def backlogs(connection: sa.Connection, source: str, tick: float) -> Sequence[float]:
-    """When each backlog began that was still being read at this tick, by a reader that has not gone."""
+    """The start time of each backlog that was still being read at this tick.
+
+    A reader that has made no attempt for `MAX_HOLD` is ignored.
+    """
     unfinished = cursors.c.behind_until.is_(None) | (cursors.c.behind_until >= tick)
     begun = (cursors.c.tried_at > tick - MAX_HOLD) & (cursors.c.behind_from < tick)
     query = sa.select(cursors.c.behind_from).where(cursors.c.source == source, begun, unfinished)

@@ -1,7 +1,7 @@
 """Batches that were acknowledged and are not judged yet.
 
-A row is deleted in the transaction that saves what was made of it. There is therefore no read
-position, which could skip a row that commits late.
+A row is deleted in the same transaction that saves the state computed from it. The inbox therefore needs no
+read position, which could skip a row that commits late.
 """
 
 from collections.abc import Sequence
@@ -29,9 +29,10 @@ inbox = sa.Table(
     sa.Index(None, "source", "id"),
 )
 
-_OVERHEAD = 1024  # what a row costs besides its body, so that a limit in bytes also bounds their number
-# A body is copied several times on its way. One this large is often mostly fields that its events lack, which
-# compress to nothing. It still counts at its full size, since that is the memory that judging it takes.
+_OVERHEAD = 1024  # Bytes added to each row's size, so that a limit in bytes also limits the number of rows.
+# Bodies above this size are compressed, because a body is copied several times on its way to the store, and a
+# large one is often mostly empty columns, which compress very well. It still counts at its uncompressed size,
+# since judging it takes that much memory.
 _COMPRESSED_FROM = 4 * 2**20
 _INSERT = inbox.insert()
 

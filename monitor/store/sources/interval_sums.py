@@ -21,11 +21,11 @@ from rules.core.quantities import DAY, HOUR, MINUTE
 from rules.core.sorted_runs import run_starts
 
 KEPT_FOR = {MINUTE: DAY, HOUR: math.inf, DAY: math.inf}
-"""By width. `retention.incidents` applies as well."""
+"""How long the intervals of each width are kept, in seconds. `retention.incidents` applies as well."""
 MAX_BYTES = 16 * 2**20
-"""For one constraint and width. The oldest intervals beyond it are dropped."""
+"""The size limit for the intervals of one constraint and width. Beyond it, the oldest are dropped."""
 MAX_PENDING = 4 * 2**20  # bytes
-_TICK_BYTES = MAX_PENDING // 64  # what a pending row counts as, at the least
+_TICK_BYTES = MAX_PENDING // 64  # a pending row counts as at least this many bytes
 _PENDING = 0.0
 
 intervals = sa.Table(
@@ -37,17 +37,22 @@ intervals = sa.Table(
     sa.Column("at", sa.Double, primary_key=True),
     # It tells apart the pending rows of one tick, and is 0 in other rows.
     sa.Column("number", sa.BigInteger, primary_key=True),
-    # If empty, this interval and all earlier ones were dropped, and late events must not bring back a part.
+    # An empty value marks that this interval and all earlier ones were dropped, so that late events do not
+    # recreate them with incomplete sums.
     sa.Column("cells", sa.LargeBinary, nullable=False),
 )
 
 
 class IntervalWriter:
-    """Stores what a pipeline folds, in the transaction of each tick. It lasts as long as that pipeline."""
+    """Stores the sums of the rows that a pipeline counts, in each tick's transaction.
+
+    A new pipeline needs a new writer.
+    """
 
     def __init__(self, pipeline: SourcePipeline) -> None:
         self._collectors = {name: IntervalCollector(one, MINUTE) for name, one in pipeline.declared.items()}
-        # Each constraint starts with another amount, so that they are not all merged in the same tick.
+        # Each constraint's counter starts at a different value, so that they are not all merged in the same
+        # tick.
         self._pending = Counter({name: zlib.crc32(name.encode()) % MAX_PENDING for name in self._collectors})
 
     def record(self, connection: sa.Connection, now: float) -> None:
@@ -74,7 +79,7 @@ def merge_pending(connection: sa.Connection, name: str, now: float) -> None:
 
 
 class StoredIntervals:
-    """The intervals that the store keeps whole at the time `now`."""
+    """Reads the stored intervals, leaving out any that are partly dropped or expired at `now`."""
 
     def __init__(self, database: Database, now: float) -> None:
         self._database, self._now = database, now

@@ -40,7 +40,7 @@ def record(connection: sa.Connection, pipeline: SourcePipeline, now: float) -> N
 
 
 def read(connection: sa.Connection, name: str, identity: str) -> list[LimitEdit]:
-    """The oldest first, which is the limit that the constraint began with."""
+    """The stored limits of a constraint with this identity, the oldest first."""
     query = limit_edits.select().where(limit_edits.c.name == name, limit_edits.c.identity == identity)
     rows = connection.execute(query.order_by(limit_edits.c.at))
     return [LimitEdit(row.at, Limit(row.low, row.high)) for row in rows]

@@ -13,12 +13,18 @@ SEGMENTS_AT_ONCE = 4
 
 
 class Erasure:
-    """It goes through each log from the oldest segment on, and waits at one that waiting events refer to."""
+    """Rewrites each log's segments without the erased fields, the oldest first.
+
+    It pauses at a segment that waiting events still refer to.
+    """
 
     def __init__(self, fields: KeptFields, logs: Mapping[str, SegmentList]) -> None:
         self._fields, self._logs = fields, logs
         self.state = Records()
-        """While it runs, its only entry has the position up to which each log is done, and where it stops."""
+        """The progress of a running erasure, or empty if there is none.
+
+        Entry 0 has two positions for each log: how far it has been rewritten, and where to stop.
+        """
         self.free: set[Segment] = set()
         """The segments that nothing referred to at the last tick."""
 

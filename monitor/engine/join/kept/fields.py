@@ -30,11 +30,14 @@ class Completeness(TypedDict):
     since: float
     """The time after which it is kept for all events."""
     until: float
-    """The time of the last event of which it was left out for its length."""
+    """The time of the latest event whose value of this field was too long to keep."""
 
 
 def labelled_name(feed: str) -> str:
-    """The stored name of the labelled rows of this `Schema.feed`. With an @, that of their settings."""
+    """The name under which the labelled rows of this `Schema.feed` are stored.
+
+    The same name with a leading @ is their key in `KeptFields.settings`.
+    """
     return f"labelled.{feed}" if feed else "labelled"
 
 
@@ -45,7 +48,7 @@ class KeptFields:
         self.source, fields, constraints = source, source.all_fields, list(constraints)
         readers = [*map(source.narrowed, source.feeds), *(rule.narrowed(source) for rule in constraints)]
         self.by_feed = {schema.feed: schema for schema in readers if schema.truth}
-        """The source as each feed of truth sees it, and as each pair of them does that a constraint reads."""
+        """The source's schema narrowed to each feed of truth, and to each pair that a constraint reads."""
         longest = max((rule.reach(source) for rule in constraints), default=0.0)
         self.duration = min(longest, MAX_DEFAULT) if source.keep_events is None else source.keep_events
         """For how many seconds events are kept, after their wait for labels."""
@@ -63,7 +66,10 @@ class KeptFields:
 
     @cached_property
     def settings(self) -> dict[str, dict[str, Any]]:
-        """For all that is kept, the settings on which it depends. When they change, it starts anew."""
+        """The settings that determine what is stored for `@events`, each labelled feed and each field.
+
+        When an entry changes, what was kept under the old one no longer counts as complete (see `continues`).
+        """
         if not self.duration:
             return {}
         settings: dict[str, dict[str, Any]] = {"@events": {}}
@@ -83,7 +89,11 @@ class KeptFields:
         }
 
     def continues(self, name: str, earlier: Mapping[str, Any]) -> bool:
-        """Whether what an earlier setting kept still serves. A value can be hashed, but not restored."""
+        """Whether data that was kept under the `earlier` setting is still usable.
+
+        It is if the setting is unchanged, or if the field has only become hashed: a stored value can be
+        hashed, but a hash cannot be turned back into a value.
+        """
         setting = self.settings.get(name)
         return setting is not None and earlier in (setting, setting | {"hashed": False})
 
@@ -99,7 +109,10 @@ class KeptFields:
         return pa.schema([*join_schema(fields, *buckets, *own), *hashes])
 
     def withheld(self, frame: Frame, name: str) -> pa.ChunkedArray | pa.Array | None:
-        """The column's values that are not kept as they are, with null for the others. None if all are."""
+        """The values of a column that the kept events hash or leave out, with null in the other rows.
+
+        Returns None if the kept events hold every value unchanged.
+        """
         if name in self._hidden:
             return frame[name]
         long = self.too_long(frame, name)
@@ -153,7 +166,7 @@ class KeptFields:
 
 
 def _field_of(column: str) -> str:
-    """A column such as `x@low` belongs to the field `x`, and an internal one to no other."""
+    """The field of a column: `x` for `x@low`. An internal column such as `@key` maps to itself."""
     return column.partition("@")[0] or column
 
 

@@ -1,4 +1,4 @@
-"""A log of events that leaves their cells to the kept events, so that each event is stored once."""
+"""A log whose rows point to the kept events instead of copying them, so that each event is stored once."""
 
 import pyarrow as pa
 

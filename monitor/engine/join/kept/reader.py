@@ -70,7 +70,7 @@ class KeptReader:
         return self._log(labelled).end
 
     def count(self, start: float = -math.inf, stop: float = math.inf, labelled: bool = False) -> int:
-        """At least as many rows as `read` returns. It reads none of them."""
+        """An upper bound on the number of rows that `read` returns, computed without reading them."""
         return sum(map(len, self._segments(labelled, start, stop)))
 
     def cuts(self, start: float, stop: float, labelled: bool, rows: int) -> list[float]:
@@ -81,7 +81,7 @@ class KeptReader:
         return sorted(time for time in times if start < time < stop)
 
     def since(self, labelled: bool = False, fields: Collection[str] = ()) -> float:
-        """All events with a later TIME are kept, with these fields. It is infinite if they are not kept."""
+        """The TIME after which all events are kept with these fields, or infinity if they are not kept."""
         names = (f"@{labelled_name(self.feed)}" if labelled else "@events", *fields)
         known = self.completeness
         return max(known[name]["since"] if name in known else math.inf for name in names)

@@ -11,7 +11,10 @@ from rules.core.frame import Frame, numbers, where, with_columns
 from rules.state import Parts
 
 MAX_SPARED = 100_000
-"""The most rows for all incidents of a source together. Each incident keeps its earliest."""
+"""The most rows that are saved for all incidents of a source together.
+
+Each incident gets an equal share, and keeps its earliest rows.
+"""
 
 
 class SparedOffenders:

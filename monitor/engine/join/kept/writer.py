@@ -1,7 +1,7 @@
-"""Writes the join's output to segments, and drops those that are too old or too many.
+"""Writes the join's output to segments, and drops the segments that exceed the limits on age or size.
 
-In the daemon an event is stored once. Its rows among the waiting events and the latest versions, and those
-with labels, hold its position here as KEPT_AT, and of its fields only those that may not be kept.
+The daemon stores each event only once, here. Waiting events, latest versions and labelled rows refer to it by
+its position, KEPT_AT. Waiting events and latest versions also store the values that may not be kept here.
 """
 
 import math
@@ -42,12 +42,18 @@ MAX_BYTES = 2**30
 
 
 class OpenIncidents(Protocol):
-    """Tells the offenders of open incidents, which outlast a segment that is dropped for lack of room."""
+    """Identifies the offending events of open incidents.
+
+    These events are saved when their segment is dropped for lack of room.
+    """
 
     def keys(self) -> Collection[str]: ...
 
     def wanted(self, feed: str | None) -> bool:
-        """Whether any of them rests on the labelled rows of this `Schema.feed`, or with None on events."""
+        """Whether any open incident is based on the labelled rows of this `Schema.feed`.
+
+        With None, whether any is based on events.
+        """
 
     def offenders(self, frame: Frame, feed: str | None) -> Mapping[str, Frame]:
         """Each incident's offenders among these rows, by its key."""
@@ -59,7 +65,10 @@ class _KeptLog(SegmentList):
         self.duration = duration
 
     def close_if_old(self, now: float) -> None:
-        """Segments are dropped whole, so one may span only a small part of the time that it is kept."""
+        """Close the open segments once their oldest row is older than an hour or a 16th of `duration`.
+
+        Segments are dropped whole, so one that spanned a long time would keep its first rows for too long.
+        """
         oldest = min((one.value_range(ARRIVAL)[0] for one in self.in_memory if not one.closed), default=now)
         if now - oldest > min(self.duration / 16, HOUR):
             self.close()
@@ -69,12 +78,16 @@ class _KeptLog(SegmentList):
 
 
 class KeptEvents:
-    """A source's kept rows, which age by their arrival. A replay stores none, so it ignores their age."""
+    """A source's kept events and labelled rows.
+
+    In the daemon they expire by their arrival time. A replay saves nothing to the store, so it drops rows
+    only to stay within `max_bytes`.
+    """
 
     def __init__(self, fields: KeptFields, live: bool) -> None:
         self.fields, self._live, source = fields, live, fields.source
         self.max_bytes = MAX_BYTES
-        """For all but the events that wait for a label or can still change."""
+        """The size limit. Events that wait for a label or can still change do not count towards it."""
         own = (*(name for name in event_columns(source) if source.id or name not in (ID, REF)), SIGN, ARRIVAL)
         with_wait = fields.duration and fields.duration + source.longest_wait
         self._events = _KeptLog(fields.schema(source.event_fields, *own), with_wait)
@@ -159,7 +172,10 @@ class KeptEvents:
         return with_event_columns(frame, self._events) if len(frame) else frame
 
     def trim(self, now: float, referring: Iterable[Segment], incidents: OpenIncidents) -> None:
-        """Drop the segments that are too old or too many, but none that the `referring` ones refer to."""
+        """Drop the segments that exceed the limits on age or size.
+
+        Segments that the `referring` segments point to are never dropped.
+        """
         if not self._live and self.size <= self.max_bytes:
             return
         if self._live:
@@ -175,7 +191,7 @@ class KeptEvents:
             free[log] = [one for one in segments if one not in gone]
         sizes = {log: sum(segment.size for segment in segments) for log, segments in free.items()}
         while sum(sizes.values()) > max(self.max_bytes, 0):
-            # Labels may be few and costly, so it is the larger log that gives way.
+            # Drop from the largest log first, to protect labels, which may be few and costly.
             log = max(sizes, key=sizes.__getitem__)
             oldest = free[log].pop(0)
             self._spare(log, oldest, incidents)
@@ -185,7 +201,7 @@ class KeptEvents:
             self._erasure.free = {one for segments in free.values() for one in segments}
 
     def begin(self, at: float) -> None:
-        """After `load`: whatever the saved state did not keep is kept from this time on."""
+        """Record `at` as the start of each field or feed that was not kept before. Call it after `load`."""
         self._since = {name: at if since == math.inf else since for name, since in self._since.items()}
 
     def dump(self) -> Parts:
@@ -245,7 +261,8 @@ class KeptEvents:
     def _drop(self, log: _KeptLog, segments: list[Segment]) -> None:
         if not segments:
             return
-        # An event that is dated ahead must not hide all that arrive until then.
+        # Cap event times at the arrival time. Otherwise dropping one event with a future time would mark all
+        # events up to that time as not kept.
         newest = max(min(one.value_range(TIME)[1], one.value_range(ARRIVAL)[1]) for one in segments)
         names = [
             f"@{name}"

@@ -87,7 +87,10 @@ class AppendLog:
         return stacked(frames, schema)
 
     def reach(self, column: str, low: float, high: float, rows: int) -> float:
-        """How far `between` may go towards `high` to return about this many rows of sealed segments."""
+        """Lower `high` until `between` would return at most about `rows` rows from sealed segments.
+
+        Returns the new upper bound.
+        """
         lowest = np.zeros(0)
         for segment in self.segments.sealed:
             if low < high and segment.may_have(column, low, high):
@@ -111,7 +114,10 @@ class AppendLog:
         self._drop(min(start, self.segments.end - spare))
 
     def cap(self, most: int) -> Frame:
-        """Drop the oldest rows beyond `most`, and return them. A great many take several calls."""
+        """Drop the oldest rows beyond `most`, and return them.
+
+        If the log has sealed segments, one call drops at most `MAX_DROPPED` rows.
+        """
         if len(self) <= most:
             return self.empty
         excess = min(len(self) - most, MAX_DROPPED if self.segments.sealed else math.inf)

@@ -18,7 +18,7 @@ import pyarrow as pa
 from xxhash import xxh3_64
 
 UNPACKED = ".rows"
-"""Ends the name of a file with a segment's rows. Without it, they are read from the store."""
+"""The suffix of a file that caches a segment's rows. If the file is missing, they come from the store."""
 MAX_RESERVE = 2**30
 _CHECKSUM_BYTES = 8
 _PROBE = "probe"
@@ -127,7 +127,11 @@ class DiskCache:
             (self._folder() / name).unlink()
 
     def _folder(self) -> Path:
-        """The root may lie in a folder that all users share, so it is trusted only if it is this user's."""
+        """The source's cache folder.
+
+        The root may be in a folder that all users share, so it is refused unless this user or the superuser
+        owns it.
+        """
         if self._root is None:
             raise FileNotFoundError
         if self._root.lstat().st_uid not in (os.geteuid(), 0):

@@ -45,7 +45,10 @@ class _Run(NamedTuple):
 
 
 class DiskIndex:
-    """A run that cannot be written stays in memory until it can."""
+    """Sorted runs of entries, each in a cache file.
+
+    If a run's file cannot be written, the run stays in memory until `write_again` succeeds.
+    """
 
     def __init__(self, key: str, cache: DiskCache) -> None:
         self._key, self._cache = key, cache

@@ -19,9 +19,12 @@ from rules.state import pack_json, unpack_json
 from rules.state.checkpoint_manifests import SEALED
 
 ROWS = ".arrow"
-"""Ends the name of the part with a sealed segment's rows. The store leaves these out when a source loads."""
+"""The suffix of the part that holds a sealed segment's rows.
+
+The store does not read these parts when a source loads. They are fetched when they are needed.
+"""
 SUMMARY = ".json"
-"""Ends the name of the part that describes a sealed segment."""
+"""The suffix of the part that describes a sealed segment."""
 
 _NO_VALUES = math.inf, -math.inf
 _GROUP_ROWS = 1 << 24  # The sealed segments of this many rows share a manifest.
@@ -57,7 +60,10 @@ class Segment(ABC):
 
     @abstractmethod
     def frame(self, columns: Collection[str] | None = None) -> Frame:
-        """Its rows, with at least these columns, except any that are all null or were added since."""
+        """The segment's rows, with at least these columns.
+
+        A column may be absent if it is all null, or was declared after the segment was written.
+        """
 
     @abstractmethod
     def value_range(self, column: str) -> tuple[float, float]:
@@ -76,7 +82,10 @@ class Segment(ABC):
         return highest > low and lowest <= high
 
     def note_scan(self, column: str, values: Floats, high: float) -> None:  # noqa: B027 - it is optional
-        """Learn from a scan of these values up to `high`, since the next scan usually starts there."""
+        """Record the gap between `high` and the next larger value, so that scans within it are skipped.
+
+        This is an optional optimisation. The next scan usually starts at `high`.
+        """
 
 
 class MemorySegment(Segment):

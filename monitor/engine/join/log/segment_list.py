@@ -28,7 +28,7 @@ from rules.state.errors import reading
 SEGMENT_ROWS = 1 << 17
 """Segments merge until they have about this many rows. The next `dump` seals them."""
 SEGMENT_BYTES = 24 * 2**20
-"""Or until they take this much memory, as fewer rows with long text or many fields do."""
+"""A segment also stops merging at this size in memory, which limits those with long text or many fields."""
 UNCOMPRESSED_BYTES = 256 * 2**20
 """Compression takes longer than writing, so a replay compresses its segments only past this size."""
 
@@ -85,7 +85,10 @@ class SegmentList:
         self.in_memory = [segment for segment in self.in_memory if segment.start not in gone]
 
     def overwrite(self, segment: Segment, frame: Frame) -> Parts:
-        """Put as many other rows in a segment's place. Commit the parts with those of the next `dump`."""
+        """Replace a segment's rows with the same number of new rows.
+
+        Commit the returned parts together with those of the next `dump`.
+        """
         if isinstance(segment, SealedSegment):
             summary, blob = sealed_parts(frame, segment.digest)
             self.sealed[self.sealed.index(segment)] = SealedSegment(segment.name, summary, blob, self.storage)

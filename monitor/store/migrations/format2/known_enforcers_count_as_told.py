@@ -1,7 +1,8 @@
-"""An upgrade must stop no model, so it counts the file's enforcers as having been told of what is engaged.
+"""Marks the configured enforcers as already told of each engaged kill, so that an upgrade stops no model.
 
-The earliest stores of format 1 never called an enforcer that was added after a slice was engaged. Later ones
-did, and say so with the part `enlisted`. Every store of format 2 does.
+Early versions that wrote format 1 never called an enforcer that was added after a slice was engaged. Later
+versions did, and marked the store with the part `enlisted`; such a store needs no change. With format 2, a
+newly added enforcer is always called.
 """
 
 import logging

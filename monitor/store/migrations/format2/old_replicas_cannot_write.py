@@ -18,7 +18,8 @@ from monitor.model.kill import slice_key
 from monitor.store.database import clock
 from rules.spec.canonical_values import spell_slice
 
-ORDER = -2  # it stops their writes before any other step begins, and reads kills before they are respelt
+# This step runs first, to stop old replicas' writes and to read kills before their slices are normalised.
+ORDER = -2
 
 _RENAMED = {"cases": "alert_groups", "latches": "kills", "replicas": "heartbeats"}
 _TABLES = [
@@ -73,7 +74,7 @@ def upgrade_rows(connection: sa.Connection, config: Config) -> None:
 
 
 def _lock_tables(connection: sa.Connection) -> None:
-    """Replicas use the tables in many orders, so taking all the locks can meet a deadlock."""
+    """Lock all tables, and retry after a deadlock, since running replicas lock them in other orders."""
     for attempt in itertools.count(1):
         try:
             with connection.begin_nested():
@@ -85,7 +86,10 @@ def _lock_tables(connection: sa.Connection) -> None:
 
 
 def _keep_old_spellings(connection: sa.Connection, config: Config) -> None:
-    """An old replica compares a request's slice as it is written, so it needs each kill as it was written."""
+    """Keep a copy of each kill whose slice will be normalised, under its original spelling.
+
+    An old replica does not normalise the slice of a request, so it would otherwise miss the kill.
+    """
     respelt = op.create_table(
         "respelt_kills",
         sa.Column("old_place", sa.Text, primary_key=True),

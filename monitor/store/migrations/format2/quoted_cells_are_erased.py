@@ -1,4 +1,7 @@
-"""Format 1 quoted unreadable cells in each source's reasons. They may be private text, so they go."""
+"""Erases the cell values that format 1 quoted in its messages about unreadable input.
+
+They may be private text.
+"""
 
 import re
 from typing import Any

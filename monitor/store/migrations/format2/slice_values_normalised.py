@@ -77,7 +77,10 @@ def _upgrade_incidents(connection: sa.Connection, config: Config) -> None:
 
 
 def _upgrade_history(connection: sa.Connection, config: Config, rule: Constraint) -> None:
-    """A series' points are found by a hash of its slice. A changed sample becomes one row for all ids."""
+    """Update the series ids in a constraint's chart samples, since an id is a hash of the slice.
+
+    Each rewritten sample is stored as a single row that covers all ids.
+    """
     schema = config.sources[rule.source]
     identity, fields = rule.identity(schema), rule.slice_fields(schema)
     prefix = f"watch/{rule.name}/{identity}"
