@@ -38,14 +38,15 @@ POLL = 1.0
 MOST_ROWS = 1_000_000
 """How many of an incident's newest events are searched, and how many from before it."""
 PAGE_ROWS = 25_000
-"""The same, in the quick search."""
-_WAIT_FACTOR = 10  # an incident waits this many times as long as its last search kept a core busy
+"""The same limit as `MOST_ROWS`, for the quick search."""
+# The wait between two searches of an incident is at least this many times the CPU time of the last one.
+_WAIT_FACTOR = 10
 
 
 @dataclass
 class _Followed:
     due: float = 0.0
-    """When it is next searched, on the monotonic clock."""
+    """When the incident is next searched, on the monotonic clock."""
     position: int = -1
     """The end of the kept events at its last search."""
     had_cause: bool = False
@@ -181,9 +182,10 @@ class CauseSearch:
         unexplained: Collection[str],
         for_pages: bool = False,
     ) -> None:
-        """Store what was found, and let the notices that wait for these incidents go.
+        """Store the causes that were found, and release the notices that are held for these incidents.
 
-        A search `for_pages` replaces no other's result, and a retraining request waits for the full one.
+        The quick search (`for_pages`) never overwrites a stored explanation, and releases only first notices.
+        Retraining requests stay held for the full search.
         """
         services, now = self._services, time.time()
         if not (found or for_pages or rule.retrain):

@@ -1,4 +1,4 @@
-"""The daemon without its HTTP server. The routers call it."""
+"""The daemon without its HTTP server. The API's routes call its methods."""
 
 import socket
 import time
@@ -60,7 +60,7 @@ class Daemon(Services):
         ]
 
     def open(self) -> None:
-        """Reach the store and bring it up to date, and complete the config. A failure is an `InputError`."""
+        """Migrate the store, and load the config's included files. A failure is an `InputError`."""
         with reporting_failures(self.database):
             migrate(self.database, self.config)
             if self.config.include:
@@ -163,5 +163,6 @@ class Daemon(Services):
 
     def _prune(self) -> None:
         retention.prune(self.database, self.config.retention, time.time())
-        if time.time() - self.started > 2 * self.config.lease:  # Until then it may be about to get a lease.
+        # Just after a start, this replica may be about to get the lease of a source whose cache looks unused.
+        if time.time() - self.started > 2 * self.config.lease:
             remove_unused_caches(self.database, self.config, list(self._supervisor.source_workers))

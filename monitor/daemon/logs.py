@@ -20,7 +20,7 @@ class LineFormatter(logging.Formatter):
         head = {"time": time, "level": record.levelname.lower(), "message": record.getMessage()}
         fields = {key: value for key, value in vars(record).items() if key not in _STANDARD}
         if record.exc_info and (error := record.exc_info[1]):
-            # An exception's own text may quote a secret or an event; its type and place cannot.
+            # Log only the exception's type and location, since its message may quote a secret or an event.
             frames = traceback.extract_tb(error.__traceback__)
             fields |= {"error": type(error).__name__, "at": [f"{f.filename}:{f.lineno}" for f in frames[-8:]]}
         if self._as_json:
@@ -30,7 +30,7 @@ class LineFormatter(logging.Formatter):
 
 
 def configure(as_json: bool, level: str) -> None:
-    """Libraries log only their warnings: at `info`, httpx would print receivers' secret URLs."""
+    """Set up logging. Libraries log only warnings, since at `info` httpx would print secret URLs."""
     handler = logging.StreamHandler()
     handler.setFormatter(LineFormatter(as_json))
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)

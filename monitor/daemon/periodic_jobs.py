@@ -30,8 +30,8 @@ def new_schedule() -> Any:
 class Worker:
     """Runs a job on starting, at each multiple of `every` seconds since the epoch, and when woken.
 
-    An exception is logged and does not end the thread. `early` moves the timed runs forward by that many
-    seconds, and `last` runs once after the worker is stopped.
+    An exception is logged and does not end the thread. The timed runs start `early` seconds before each
+    multiple, and `last` runs once after the worker is stopped.
     """
 
     def __init__(

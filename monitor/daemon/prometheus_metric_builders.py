@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from prometheus_client import Metric
 
 LabelledValues = Iterable[tuple[dict[str, str], float | None]]
-"""A value of None is left out."""
+"""Pairs of labels and a value. A sample whose value is None is left out of the metric."""
 
 
 def gauge(name: str, about: str, samples: LabelledValues) -> Metric:

@@ -28,7 +28,7 @@ def open_kept(database: Database, config: Config, source: str) -> Iterator[KeptR
 
 
 def completeness(database: Database, config: Config, source: str) -> dict[str, Completeness]:
-    """How much is kept of each field, with times that JSON can hold."""
+    """How completely each field is kept. Negative times become 0, since JSON cannot hold minus infinity."""
     with open_kept(database, config, source) as kept:
         return {
             name: Completeness(setting=one["setting"], since=max(one["since"], 0), until=max(one["until"], 0))

@@ -26,7 +26,7 @@ class EventPage(NamedTuple):
 
 
 class IncidentEventReader:
-    """Events are in the order of time, so new ones seldom move those of earlier pages."""
+    """Reads an incident's offending events, oldest first, so that new events seldom shift earlier pages."""
 
     def __init__(self, services: Services, key: str) -> None:
         self._database, self._config = services.database, services.config

@@ -1,4 +1,4 @@
-"""Reloads the configuration files when they change. The old rules of one that is invalid keep running."""
+"""Reloads the configuration files when they change. If a file is invalid, its old rules keep running."""
 
 import logging
 from collections.abc import Callable
@@ -27,7 +27,7 @@ class Reloader:
         self._last_attempted = self._last_polled = _contents(services.config)
         self._forced = False
         self.errors: dict[str, str] = {}
-        """By file, why its content on disk is not what is running."""
+        """The error of each file whose current content could not be loaded."""
         self._good: dict[str, FileBlocks] = {}  # each included file's last valid content
         self._saved: dict[str, FileBlocks] = {}
         self.reloads = 0
@@ -38,7 +38,7 @@ class Reloader:
         return "\n".join(self.errors.values()) or None
 
     def restore(self) -> Config:
-        """The config to start with, in which an included file with a mistake has the rules that last ran."""
+        """Load the config at start-up. An invalid included file is replaced by its last valid content."""
         database, config = self._services.database, self._services.config
         self._last_attempted = self._last_polled = _contents(config)
         running = load_with_last_good(config.path, saved_includes.load(database, config))

@@ -1,7 +1,7 @@
-"""Saves the included files that are running, so that a restart finds them if one then has a mistake.
+"""Saves the last valid content of the included files, for a restart at which one of them is invalid.
 
-They go into the store, except for receivers that may have a secret written out. Those go into a local file
-that only the daemon's user can read.
+The content goes into the store, except for receivers that may contain a literal secret. Those go into a local
+file that only the daemon's user can read.
 """
 
 import logging
@@ -24,7 +24,11 @@ log = logging.getLogger(__name__)
 
 _ONLY_A_REFERENCE = re.compile(r"((Bearer|Basic) )?\$\{[^}]+\}")
 _STAND_IN = {"type": "webhook", "url": "${GUARDBAND_LOST_RECEIVER}"}
-"""What the store has in place of such a receiver. It can do every job, and fails at it, which is reported."""
+"""The placeholder that is stored for a receiver that may contain a secret.
+
+It is used if the local file is lost. A webhook is valid for every job, so the config still loads. Every
+delivery to it fails, which raises a health alert.
+"""
 
 
 def save(database: Database, config: Config, files: dict[str, FileBlocks]) -> None:
@@ -66,7 +70,7 @@ def _with_receivers(files: dict[str, FileBlocks], replaced: dict[str, Any]) -> d
 
 
 def _may_hold_a_secret(block: dict[str, Any], receiver: Receiver) -> bool:
-    """Besides the keys that are secret, free-form ones such as a webhook's `body` may hold one."""
+    """Whether any secret or free-form setting, such as a webhook's `body`, contains literal text."""
     plain = {key for key, value in receiver if key != "body" and isinstance(value, str | int | float | None)}
     return not _only_references([value for key, value in block.items() if key not in plain])
 

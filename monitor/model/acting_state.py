@@ -19,7 +19,7 @@ class ActingState:
     incidents: dict[str, Incident] = field(default_factory=dict)
     """By key: the groups' members, and the incidents that have closed since this state was loaded."""
     kills: dict[str, Kill] = field(default_factory=dict)
-    """By `slice_key`."""
+    """The engaged kills and those that await approval, by `slice_key`."""
     retrained: dict[str, float] = field(default_factory=dict)
     """When each receiver was last asked to retrain."""
     silences: list[Silence] = field(default_factory=list)

@@ -14,7 +14,7 @@ class VersionAlert:
     """One receiver's alert about one version. The groups of several constraints may share it."""
 
     key: str
-    """The key of its first group."""
+    """The key of the first alert group that joined it."""
     began: float
     constraints: int = 1
     """How many constraints have joined it."""
@@ -29,7 +29,7 @@ class AlertGroup:
     key: str
     source: str
     name: str
-    """The name of the constraint, or of the receiver or the included file that is failing."""
+    """The name of the constraint, or of the failing receiver or included file. Otherwise it is empty."""
     members: list[str] = field(default_factory=list)
     """The keys of its incidents that are still open."""
     health_alert: HealthAlert | None = None
@@ -43,18 +43,18 @@ class AlertGroup:
     """How many incidents have joined it, including those that have closed."""
     created_at: float = 0.0
     changed_at: float = 0.0
-    """When an incident last joined it, or its alert about a receiver was last updated."""
+    """When an incident last joined the group. For a failing receiver, when the alert was last updated."""
     notified_at: dict[str, float] = field(default_factory=dict)
     """When each receiver was last sent a notice about it."""
     outdated: list[str] = field(default_factory=list)
     """The receivers that have not been notified of its latest change."""
     notice_count: int = 0
-    """Numbers its notices, so that each has an id of its own."""
+    """A counter that gives each of the group's notices a distinct id."""
     version_alerts: dict[str, VersionAlert] = field(default_factory=dict)
-    """By receiver, if its incidents are about one version."""
+    """The alert that the group belongs to at each receiver. Set only if its incidents share one version."""
 
     def alert_key(self, receiver: str) -> str:
-        """The key under which this receiver hears of it."""
+        """The key of the alert in which this receiver is notified of the group."""
         return self.version_alerts[receiver].key if receiver in self.version_alerts else self.key
 
     def mark_outdated(self, *receivers: str) -> None:

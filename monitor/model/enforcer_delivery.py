@@ -33,7 +33,7 @@ class EnforcerDelivery:
 
 
 Deliveries = Mapping[tuple[str, str], EnforcerDelivery]
-"""By slice key and receiver."""
+"""The newest delivery for each pair of a slice key and a receiver."""
 
 
 @dataclass(frozen=True)

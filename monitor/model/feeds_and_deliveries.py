@@ -12,7 +12,7 @@ from rules.core.frame import KNOWN, TIME, Frame, numbers, with_columns
 from rules.model.rejected_row_sample import RejectedRows
 
 Feed: TypeAlias = str
-"""`events`, `labels` for a single `truth`, or `labels/NAME` for one of `truths`. Their URL ends in it."""
+"""A feed's name, and the end of its URL: `events`, `labels` for `truth`, or `labels/NAME` for `truths`."""
 
 
 def labels_of(truth: str) -> Feed:
@@ -30,7 +30,7 @@ def kind_of(feed: Feed) -> str:
 
 
 def show_feed(feed: Feed) -> str:
-    """As in "review labels"."""
+    """A feed's name for messages. For example, `labels/review` becomes "review labels"."""
     return " ".join(reversed(feed.split("/")))
 
 
@@ -45,7 +45,7 @@ class Delivery:
     feed: Feed
     frame: Frame
     received: float
-    """When it arrived, or in a replay its last row's KNOWN. An empty delivery shows the feed is alive."""
+    """The arrival time, or in a replay the last row's KNOWN. An empty delivery shows the feed is alive."""
     rejected: int = 0
     rejected_rows: RejectedRows = ()
     reasons: tuple[str, ...] = ()
@@ -54,7 +54,10 @@ class Delivery:
 
 
 class Joined(NamedTuple):
-    """The join's output, sorted by KNOWN. TIME is the event's. A row with a negative sign retracts one."""
+    """The join's output, sorted by KNOWN.
+
+    TIME is the event's time, also in labelled rows. A row with a negative sign retracts an earlier row.
+    """
 
     events: Frame | None = None
     """For constraints that need no labels."""
@@ -73,10 +76,10 @@ def by_feed(joined: Iterable[Joined]) -> dict[str | None, list[Frame]]:
 
 
 def stamped(frame: Frame, feed: Feed, received: float | None) -> Frame:
-    """Give a connector's frame its TIME and KNOWN.
+    """Add the columns TIME (when a row happened) and KNOWN (when it became known) to a connector's frame.
 
-    In the daemon, a row without a time gets that of its arrival. In a replay `received` is None: an event
-    without a time is at 0, and a label without one is there from the start.
+    In the daemon, a row without a time gets its arrival time. In a replay `received` is None: an event
+    without a time gets 0, and a label without one gets minus infinity, so it is known from the start.
     """
     if TIME in frame.column_names:
         time = numbers(frame, TIME)
@@ -86,7 +89,7 @@ def stamped(frame: Frame, feed: Feed, received: float | None) -> Frame:
 
 
 def in_order(frames: list[Frame]) -> Frame:
-    """The frames as one, in the order of KNOWN and otherwise as they came."""
+    """Concatenate the frames, and sort the rows by KNOWN. Ties keep their order."""
     return sorted_by(pa.concat_tables(frames, promote_options="default").combine_chunks(), KNOWN)
 
 

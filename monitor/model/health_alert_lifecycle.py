@@ -1,7 +1,8 @@
 """The life cycle of health alerts: a check reports findings, and `OpenAlerts` opens and closes the alerts.
 
-Every health alert goes through it. Only the place where they are kept between checks differs: a source's are
-in its state, those about files and receivers in their alert groups, and that about the store in memory.
+Every health alert uses `OpenAlerts`, but they are kept in different places between checks. A source's alerts
+are in its saved state, alerts about files and receivers are in their alert groups, and the alert about the
+store is in memory.
 """
 
 from collections.abc import Container, Iterable, Mapping
@@ -32,7 +33,7 @@ class HealthFinding(NamedTuple):
         return alert_name(self.cause, self.subject)
 
     def to_alert(self, source: str, at: float) -> HealthAlert:
-        """The start of a new episode. Its key stays the same until it closes."""
+        """A newly opened alert for this finding. Its key stays the same until it closes."""
         key = health_alert_key(source, self.name, at)
         return HealthAlert("opened", key, self.cause, source, self.constraints, self.message, at)
 

@@ -4,7 +4,8 @@ import re
 
 from rules.spec.canonical_values import same_value
 
-# A field may be an expression from `by`, whose own `=` is in quotes or in an operator after a space.
+# Split at the first `=` that is not part of the field. A field may be an expression from `by`, which can
+# contain `=` in quotes, or in a comparison operator that follows a space.
 _PAIR = re.compile(r"""((?:'[^']*'|"[^"]*"| [=!<>]=|[^=])*+)(=?)(.*)""", re.DOTALL)
 
 

@@ -34,7 +34,7 @@ def dry_run(
 
 
 class _DryRun:
-    """The daemon visits every open incident at every tick. This visits only those that can have changed."""
+    """Simulates the daemon's ticks. Unlike the daemon, it visits only incidents whose actions can change."""
 
     def __init__(self, config: Config) -> None:
         self._config, self.state = config, ActingState()

@@ -37,16 +37,17 @@ def record_causes(
     unexplained: Collection[str],
     unsent: Collection[str],
 ) -> None:
-    """Store what was `found`, by incident. The first cause of an `unexplained` one is sent at once.
+    """Store the explanations in `found`, by incident key, and send updates about causes that have changed.
 
-    A later change in the fields that a notice names waits for the receiver's `update_every`. The alerts
-    in `unsent` need no update, since their first notices have yet to go and will have the cause.
+    The first cause of an incident in `unexplained` is sent at once. A later change waits for the receiver's
+    `update_every`. The alerts in `unsent` get no update, since their first notices have not been sent yet and
+    will include the cause.
     """
     state = notifications.state
     groups = {group.key: group for key, group in state.groups_by_member().items() if key in found}
 
     def shown(group: AlertGroup) -> tuple[str, object]:
-        """The group's worst incident and its cause. A range that only moves counts as the same cause."""
+        """The group's worst incident and its cause. The bounds of a numeric range are ignored."""
         worst = worst_first(state.members(group))[0]
         where = worst.cause.where if worst.cause else {}
         return worst.key, {name: isinstance(value, dict) or value for name, value in where.items()}

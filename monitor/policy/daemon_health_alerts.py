@@ -15,8 +15,8 @@ def update_own_alerts(
 ) -> None:
     """Make the alert groups match the findings. Each group is named after its finding's subject.
 
-    The state must hold just the groups that are `stored_under` this name, in place of a source's.
-    With `only`, the groups of all other subjects are left as they are.
+    `stored_under` takes the place of a source's name in these groups, and the state must hold no other
+    groups. If `only` is given, only the group with that subject is changed.
     """
     groups, now = notifications.state.groups, notifications.now
     stored = {

@@ -34,13 +34,16 @@ class Enforcement:
         return tuple(dict.fromkeys((*kill.enforced, *self.enforcers(kill))))
 
     def new_enforcers(self, kill: Kill) -> list[str]:
-        """The enforcers not yet sent this kill. Empty if `by` has changed, since they might stop too much."""
+        """The enforcers that have not been sent this kill.
+
+        It is empty if the switch's `by` has changed since the kill, since they might then stop too much.
+        """
         if by_has_changed(self.config, self.history, kill.switch, kill.slice):
             return []
         return [name for name in self.enforcers(kill) if name not in kill.enforced]
 
     def unconfirmed_releases(self) -> list[EnforcerDelivery]:
-        """The slices that are released, but that an enforcer may still hold."""
+        """The releases that an enforcer has not confirmed, so that it may still be stopping the slice."""
         return [
             one
             for one in self.deliveries.values()
@@ -58,7 +61,7 @@ class Enforcement:
         return of_kills + self.unconfirmed_releases()
 
     def stalled(self, kills: Iterable[Kill]) -> list[EnforcerDelivery]:
-        """The deliveries that are wanted, and that nothing will try or check again."""
+        """The `wanted` deliveries that need a retry or a periodic check, but have none scheduled."""
         return [
             one
             for one in self.wanted(kills)
@@ -81,12 +84,16 @@ class Enforcement:
         return with_enforcement(notice, [(kill, self._progress(kill, committed=False)) for kill in kills])
 
     def _delivery(self, kill: Kill, receiver: str) -> EnforcerDelivery | None:
-        """None if the slice's newest delivery to this receiver is of an earlier kill."""
+        """This kill's delivery to the receiver. None if there is none, or only one of an earlier kill."""
         delivery = self.deliveries.get((kill.slice_key, receiver))
         return delivery if delivery and delivery.key == kill.key else None
 
     def _progress(self, kill: Kill, committed: bool) -> list[EnforcerProgress]:
-        """Each enforcer's progress. A kill that is not `committed` has no deliveries, which is no error."""
+        """Each enforcer's progress on this kill.
+
+        A missing delivery is reported as an error only if the kill is `committed`, since the deliveries of a
+        new kill are not stored until then.
+        """
         found = []
         for name in self.enforcers(kill):
             if delivery := self._delivery(kill, name):

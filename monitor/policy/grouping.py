@@ -12,9 +12,15 @@ from rules.model.statuses_and_incidents import HealthAlert, Incident
 MAX_SEPARATE = 5
 """In one burst, this many of a constraint's incidents get a group each. Further ones share a group."""
 BURST_GAP = 10 * MINUTE
-"""Slices that fail together are proved at different ticks. A burst ends after this long with no new one."""
+"""A burst of incidents ends after this long without a new one.
+
+The gap is needed because slices that fail together are proved at different ticks.
+"""
 JOINABLE_FOR = HOUR
-"""How long incidents may join a shared group. They page nobody if the group's page was acknowledged."""
+"""How long new incidents may join a shared group.
+
+It is limited because an incident that joins an acknowledged alert pages nobody.
+"""
 HARD_JOINABLE_FOR = 5 * MINUTE
 
 
@@ -25,7 +31,8 @@ def may_join(age: float, hard: bool) -> bool:
 
 class AlertGrouper(Decision):
     def add_health_alert(self, alert: HealthAlert) -> None:
-        # A backlog can explain other alerts, so they wait for it. It cannot explain a fault in guardband.
+        # A health alert is held while its source catches up, since the backlog may be its cause. A failed
+        # evaluation is not held, since a backlog cannot cause it.
         held = [] if alert.cause == HealthCause.EVALUATION_FAILED else [alert.key]
         group = AlertGroup(alert.key, alert.source, "", health_alert=alert, held=held)
         self.state.groups.setdefault(alert.key, group)

@@ -23,13 +23,13 @@ from rules.model.proof_doubts import show_doubts
 from rules.model.statuses_and_incidents import OVERFLOW, DatedProof, Incident, LiveSlices, Transition
 
 WAIT_FOR_CAUSES = 30.0
-"""The most seconds for which a retraining request waits for the first search of its incident."""
+"""The most seconds for which a retraining request is held for the search for its incident's causes."""
 MAX_FINDINGS = 30
 """How many of an incident's proofs are kept: the first, and the latest ones."""
 
 
 class ChangedIncidents(NamedTuple):
-    """Incidents' keys, in the order of their transitions. One that closed is in neither other list."""
+    """The keys of changed incidents, in the order of their transitions. A closed one is only in `closed`."""
 
     opened: list[str]
     worse: list[str]
@@ -39,7 +39,7 @@ class ChangedIncidents(NamedTuple):
 @dataclass(frozen=True)
 class ActionPolicy(Decision):
     live: LiveSlices = ()
-    """What the source is serving, for `keep_serving`."""
+    """The slices that the source is serving now, which are needed to check `keep_serving`."""
 
     @property
     def _switches(self) -> SwitchTransitions:
@@ -107,7 +107,11 @@ class ActionPolicy(Decision):
         )
 
     def _lasting_actions(self, known: Incident, new: Incident) -> tuple[Action, ...]:
-        """The actions that carry over. If a rebuild has widened the incident, its kill is considered anew."""
+        """The actions of the `known` incident that carry over to its `new` state.
+
+        If a rebuild has widened the incident's slice, the kill action is dropped, so that a kill of the wider
+        slice is considered.
+        """
         if known is new or not known.open:
             return ()
         rule = None if within(new.slice, known.slice) else self.config.constraint(new.name)
@@ -121,7 +125,8 @@ class ActionPolicy(Decision):
         for incident in worst_first(sorted((self.state.incidents[key] for key in keys), key=_series)):
             if kill := self._kill(self._without_stale_request(incident)):
                 asking.setdefault(kill.key, []).append(incident.key)
-        # After an edit of its constraint or switch, an incident may no longer ask for what it asked before.
+        # Detach incidents from requests for approval that they no longer make, which can happen after an edit
+        # of their constraint or switch.
         for kill in [kill for kill in self.state.kills.values() if not kill.engaged]:
             no_longer_asking = set(kill.incidents).intersection(keys) - set(asking.get(kill.key, ()))
             self._detach(kill, no_longer_asking, action_reasons.EDITED, keep_if_empty=kill.key in asking)

@@ -13,7 +13,10 @@ from rules.model.statuses_and_incidents import LiveSlices
 def too_few_left(
     config: Config, state: ActingState, rule: Constraint, slice: dict[str, str], live: LiveSlices
 ) -> str:
-    """Why the constraint's kill of this slice needs approval, or empty. `live` is what its source serves."""
+    """The reason why this kill needs approval under `keep_serving`, or "" if enough versions would remain.
+
+    `live` lists the slices that the constraint's source is serving.
+    """
     version = config.sources[rule.source].version
     if not (rule.kill and version and (least := config.switches[rule.kill].keep_serving)):
         return ""

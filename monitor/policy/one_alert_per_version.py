@@ -1,4 +1,4 @@
-"""Makes one alert, for each receiver, of the alert groups that several constraints have about one version."""
+"""Merges the alert groups of several constraints on one model version into one alert for each receiver."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -50,7 +50,7 @@ def assign_alerts(
 
 
 def leave_alert(state: ActingState, receiver: str, group: AlertGroup) -> bool:
-    """Take a closed group out of a receiver's alert. Returns whether other groups keep that open."""
+    """Take a closed group out of a receiver's alert. Returns whether other groups keep the alert open."""
     key = group.alert_key(receiver)
     others = [
         other
@@ -78,7 +78,9 @@ def _share(receiver: str, old: list[AlertGroup], new: list[AlertGroup], now: flo
     alert = old[0].version_alerts[receiver] if old else VersionAlert(new[0].key, now, constraints=0)
     added = {group.name for group in new} - {group.name for group in old}
     alert = replace(alert, constraints=alert.constraints + len(added))
-    if alert.constraints == 1:  # `AlertGrouper` has already decided which of its slices share an alert.
+    # The groups of a single constraint stay separate, since `AlertGrouper` has already decided which of its
+    # slices share an alert.
+    if alert.constraints == 1:
         for group in new:
             group.version_alerts[receiver] = VersionAlert(group.key, now)
         return

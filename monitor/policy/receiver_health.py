@@ -56,7 +56,8 @@ def open_alert(
     assert group and group.health_alert
     alert, group.changed_at = group.health_alert, now
 
-    # Unlike other health alerts, it goes to every other receiver, whatever is silenced, and has no reminders.
+    # Unlike other health alerts, this one ignores silences and has no reminders. It goes to every other
+    # receiver that a constraint notifies and that accepts its severity.
     others = (name for rule in config.constraints for name in rule.notify if name != receiver)
     for name in receivers_wanting(config, others, health_alert_severity(config, alert)):
         event: Event = "updated" if name in group.notified_at else "opened"

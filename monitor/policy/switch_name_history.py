@@ -1,4 +1,4 @@
-"""The names and `by` fields that switches have had, so that kills and gateways outlast an edit of either."""
+"""Tracks the names and `by` fields that switches have had, so that kills and gateways survive an edit."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -45,13 +45,19 @@ def name_in_file(config: Config, history: SwitchHistory, name: str) -> str:
 
 
 def by_has_changed(config: Config, history: SwitchHistory, switch: str, slice: Mapping[str, str]) -> bool:
-    """Whether a kill is older than an edit of `by`, so that today's receivers might stop too much."""
+    """Whether the switch's `by` fields differ from those of a kill's slice, because of a later edit.
+
+    Enforcers that are set up for the new fields might stop too much traffic if they were sent that kill.
+    """
     switch = name_in_file(config, history, switch)
     return switch in config.switches and slice.keys() != set(switch_fields(config, switch))
 
 
 def _successor(gone: KnownSwitch, switches: Mapping[str, SwitchSettings], added: list[str]) -> str | None:
-    """The switch that took over its constraints, or else one that was added in the edit that removed it."""
+    """The switch that a removed switch is taken to have been renamed to, or None.
+
+    It is one that took over any of its constraints, or else one with the same `by` that the same edit added.
+    """
     candidates = [
         name for name, switch in switches.items() if set(switch.constraints) & set(gone.constraints)
     ]

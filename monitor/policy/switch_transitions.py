@@ -17,7 +17,10 @@ from monitor.presentation.notices import about_switch
 
 
 def engaged_under_any_name(config: Config, state: ActingState, switch: str) -> list[Kill]:
-    """The switch's engaged kills, also under its former names, by which enforcers still know them."""
+    """The switch's engaged kills, including those under its former names.
+
+    A kill keeps the name that it was made under, since its enforcers know it by that name.
+    """
     engaged = [kill for kill in state.kills.values() if kill.engaged]
     history = {}
     if not config.switches.keys() >= {switch, *(kill.switch for kill in engaged)}:
@@ -87,9 +90,11 @@ class SwitchTransitions(Decision):
         return name_in_file(self.config, self.state.switch_history, switch)
 
     def _name_for_enforcers(self, kill: Kill) -> str:
-        """The switch's former name, if an enforcer has yet to confirm this slice's release under it.
+        """The switch name under which to engage this kill.
 
-        The kill then follows that release in one thread, so the release cannot arrive later and undo it.
+        It is the switch's former name if an enforcer has yet to confirm this slice's release under that name.
+        The kill then follows the release in one outbox thread, so the release cannot arrive later and undo
+        it.
         """
         for release in self.enforcement.unconfirmed_releases():
             if release.slice == kill.slice and self._name_in_file(release.switch) == kill.switch:
@@ -100,7 +105,10 @@ class SwitchTransitions(Decision):
         self.log(kill.key, action, who, reason, kill.switch, kill.slice)
 
     def _notify(self, kill: Kill, event: Event, who: str, reason: str) -> None:
-        """Notify enforcers, and people if a person acted. An automatic kill is in its incident's notice."""
+        """Notify the enforcers of a kill or a release, and also notify people if a person made the change.
+
+        People learn of an automatic kill from its incident's notice.
+        """
         notice = for_people = about_switch(kill, event, who, reason, self.now)
         if event == "released":
             enforcers = self.enforcement.past_and_present_enforcers(kill)
@@ -119,6 +127,7 @@ class SwitchTransitions(Decision):
                 if isinstance(receiver := self.config.receivers[name], Notifier) and not receiver.alerts
             ]
         for name in dict.fromkeys(receivers):
-            # A release must not overtake the same slice's next engagement, so enforcers have one thread.
+            # An enforcer's notices about one slice share an outbox thread, so that its kills and releases
+            # arrive in order.
             thread, sent = (kill.slice_key, notice) if name in enforcers else (kill.key, for_people)
             self.send(name, thread, sent)

@@ -26,11 +26,11 @@ class Notifications(Decision):
     def send_due(self, urgent: Collection[str] = (), explained: Collection[str] = ()) -> None:
         """Queue the notices that are due.
 
-        A change to one of the `urgent` groups does not wait for `update_every`. Nor does the first cause of
-        an `explained` incident, in the alerts that lead with it.
+        Updates normally wait for the receiver's `update_every`. An alert is updated at once if one of its
+        groups is in `urgent`, or if its worst incident is in `explained`, having just got its first cause.
         """
-        ready: list[Incident] = []  # those that are not held
-        audible: dict[str, list[Incident]] = {}  # by group, those that are not silenced either
+        ready: list[Incident] = []  # the incidents that are not held
+        audible: dict[str, list[Incident]] = {}  # by group, the ready incidents that are not silenced
         groups_by_receiver: dict[str, list[AlertGroup]] = {}
         for group in self.state.groups.values():
             held = set(group.held)
@@ -68,7 +68,7 @@ class Notifications(Decision):
             self.state.add_actions(incident, *(Action(verb, name) for name in receivers))
 
     def close(self, group: AlertGroup, last: Incident | None = None) -> None:
-        """Delete the group. Each alert that it was the last of is closed, even during a silence."""
+        """Delete the group, and close each alert that has no other group left, even during a silence."""
         del self.state.groups[group.key]
         group.notice_count += 1
         for name in group.notified_at:
@@ -83,7 +83,9 @@ class Notifications(Decision):
         key = groups[0].alert_key(name)
         sharing = [group for group in self.state.groups.values() if group.alert_key(name) == key]
         number = max(group.notice_count for group in sharing) + 1
-        for group in sharing:  # The notice leaves out silenced ones, which stay outdated until that ends.
+        # Mark every group of the alert as outdated, and then clear the mark on those in this notice. Silenced
+        # groups keep it, so they are reported once their silence ends.
+        for group in sharing:
             group.mark_outdated(name)
         for group in groups:
             group.notice_count, group.notified_at[name] = number, self.now

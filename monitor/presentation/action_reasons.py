@@ -1,4 +1,4 @@
-"""Why guardband killed, asked for approval or held back, as the audit log and notices give it."""
+"""The reasons, for the audit log and notices, why guardband killed, asked for approval or waited."""
 
 from collections.abc import Sequence
 

@@ -23,7 +23,8 @@ DONE = {
     Verb.COOLDOWN: "retraining waits for the cooldown of {}",
 }
 
-# These follow the name of whoever acted. Other entries read well as they are.
+# The wording of audit log actions, to follow the name of whoever acted. Actions that are not listed are shown
+# unchanged.
 LOG_ENTRIES = {
     "approval_requested": "asked for approval to engage",
     "approved": "approved and engaged",

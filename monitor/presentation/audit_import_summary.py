@@ -1,10 +1,10 @@
-"""Words the daemon's replies about audits: that none is waiting, and which imported answers count."""
+"""The messages about audits: that none is waiting, and how many imported answers count."""
 
 from typing import Any
 
 NONE_WAITING = "No audit is waiting, or today's budget is spent"
 
-# Why some imported answers do not count. Each text follows their number.
+# Why some imported answers do not count. Each text is printed after the number of such answers.
 _OUTCOMES = {
     "repeated": "answer an audit that had an answer already. It counts once.",
     "expired": "came too late: their audits have expired, after `truth.within`.",

@@ -7,7 +7,7 @@ from typing import Any
 from urllib.parse import quote, unquote
 
 ID_COLUMN = "audit id"
-"""No field can have this name."""
+"""The heading of the id column. It cannot clash with a field, since it is not a valid field name."""
 
 # Without this prefix, an id such as 007, 1e5 or 2026-03 would come back as a number or a date.
 _ID_PREFIX = "id:"
@@ -17,7 +17,7 @@ _FORMULA = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
 def written(audits: Sequence[dict[str, Any]], shown: Sequence[str], truth: Sequence[str]) -> str:
     """A row for each audit: its id, an empty cell for each truth field, and the fields to be shown."""
     sink = io.StringIO()
-    # Quoted throughout, so that a spreadsheet that splits at semicolons starts no cell inside a text.
+    # Quote every cell, so that a spreadsheet that uses semicolons as separators does not split a text.
     writer = csv.writer(sink, quoting=csv.QUOTE_ALL)
     writer.writerow([ID_COLUMN, *truth, *shown])
     for audit in audits:
@@ -31,7 +31,7 @@ def id_cell(id: str) -> str:
 
 
 def id_of(cell: str) -> str | None:
-    """The id in a cell of the id column, or None if it was not exported."""
+    """The id in a cell of the id column, or None if the cell lacks the prefix that `id_cell` adds."""
     return unquote(cell.removeprefix(_ID_PREFIX)) if cell.startswith(_ID_PREFIX) else None
 
 

@@ -51,7 +51,10 @@ def store_failing(config: Config, replica: str, error: str) -> str:
 
 
 def receiver_failing(receiver: str, error: str, switches: Sequence[str], undone: str) -> str:
-    """The receiver enforces these `switches`. The message starts with the kills and releases `undone`."""
+    """The message of the alert about a failing receiver, which enforces these `switches`.
+
+    It starts with `undone`, the sentences about the kills and releases that the receiver is failing at.
+    """
     risk = f", so switch {', '.join(switches)} may NOT BE ENFORCED" if switches else ""
     advice = "guardband keeps trying." if undone else "Once it is fixed, run `guardband resend`."
     return f"{undone}Notices to {receiver} are not getting through{risk} ({error}). {advice}"

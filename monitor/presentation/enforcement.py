@@ -16,7 +16,7 @@ _MAX_NAMED_SLICES = 3
 
 
 def kill_summary(kill: Kill, enforced: bool | None) -> str:
-    """`enforced` is None if the kill has no enforcers."""
+    """A kill's state in a few words. `enforced` is None if the kill has no enforcers."""
     if not kill.engaged:
         return "awaiting approval"
     return {True: "engaged and enforced", False: _NOT_ENFORCED, None: "engaged"}[enforced]

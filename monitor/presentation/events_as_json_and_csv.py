@@ -1,4 +1,4 @@
-"""Kept events as people and programs get them: records of plain values, and CSV."""
+"""Converts kept events to JSON records and to CSV."""
 
 import csv
 import io
@@ -15,7 +15,7 @@ from rules.core.frame import REF, TIME, Frame, numbers
 from rules.spec.source_schema import Field, Schema
 
 CONSTRAINT_REMOVED = "The constraint has been removed, so this incident's events cannot be told."
-_CSV_ROWS = 10_000  # at a time
+_CSV_ROWS = 10_000  # rows converted at a time
 
 
 class EventRecords:
@@ -73,6 +73,6 @@ def _cell(value: Any) -> Any:
 
 
 def csv_text(rows: Iterable[list[Any]]) -> str:
-    # Text is quoted, so that a spreadsheet that splits at semicolons starts no cell inside it.
+    # Quote all text, so that a spreadsheet that uses semicolons as separators does not split it.
     csv.writer(sink := io.StringIO(), quoting=csv.QUOTE_NONNUMERIC).writerows(rows)
     return sink.getvalue()

@@ -12,9 +12,9 @@ from rules.spec.source_schema import EPOCH_UNITS, Schema
 
 
 def first_post(config: Config, name: str, address: str) -> list[str]:
-    """The lines of a command that tries an event with a source's own fields.
+    """The lines of a `curl` command that posts an example event with the source's own fields.
 
-    It is a dry run, since any made-up event could change a verdict.
+    It is a dry run, since a made-up event could change a verdict.
     """
     source = config.sources[name]
     event: JsonObject = dict.fromkeys(source.id, "1")

@@ -1,4 +1,4 @@
-"""Words an incident's causes and doubts, from its JSON shape."""
+"""Sentences about an incident's causes and doubts, made from the incident's JSON."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""What is said when the kept events cannot list an incident's offenders, or rebuild a constraint."""
+"""Messages for when the kept events cannot supply an incident's offending events, or a rebuild."""
 
 # Why no offending event can be listed, or some may be missing.
 MEASURE_CHANGED = "The constraint now measures something else, so this incident's events cannot be told."

@@ -49,10 +49,11 @@ def about_incidents(
     kills: Sequence[Kill] = (),
     constraints: int = 1,
 ) -> Notice:
-    """One incident, or a summary of several that leads with the worst. `total` counts closed ones too.
+    """The notice about one incident, or a summary of several that starts with the worst.
 
-    `number` tells apart the notices under one `key`. `kills` are those that the incidents ask for. An alert
-    of several `constraints` is about one version.
+    `total` is the number of incidents, including closed ones. `number` distinguishes the notices that share a
+    `key`. `kills` are the kills that the incidents ask for. `constraints` is the number of constraints in the
+    alert. If it is more than one, all the incidents are about one version.
     """
     incidents = worst_first(incidents)
     worst, count = incidents[0], (total if event == "closed" else len(incidents))
@@ -92,7 +93,7 @@ def about_incidents(
         title=_PREFIXES.get(event, "") + title,
         facts=facts,
         links=links,
-        # An alert group's members change over time, so its notices carry no slice.
+        # A notice about a shared group carries no slice, since the group's members change over time.
         slice=shared if key == worst.key or event == "retrain" else {},
         data=data,
     )
@@ -114,7 +115,7 @@ def lead_of(notice: Notice) -> str:
 
 
 def with_causes(notice: Notice, incident: Incident) -> Notice:
-    """Complete a notice that was written before its worst incident had been searched."""
+    """Add the causes to a notice that was written before the search for its worst incident's causes."""
     title = notice.title
     for flag in reversed(_FLAGS.values()):
         title = title.removesuffix(flag)
@@ -280,7 +281,7 @@ def _actions_taken(config: Config, incidents: Sequence[Incident], kills: Sequenc
             if verb == Verb.APPROVAL_REQUESTED and not command:
                 command = _approve_command(target, slice, kills)
     clauses = dict.fromkeys(clause for some in taken.values() for clause in some)
-    # The incidents' own doubts are a fact of their own.
+    # The incidents' own doubts are already listed under "Caution", so they are left out here.
     own = {doubt.message for incident in incidents for doubt in incident.doubts}
     reasons = (why for kill in kills if not kill.engaged for why in doubts_in(kill.reason))
     return {

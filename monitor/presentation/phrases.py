@@ -31,7 +31,7 @@ def show_moment(seconds: float, form: str = "%Y-%m-%d %H:%M:%S UTC") -> str:
 
 
 def show_figure(value: float | None, percent: bool, limit: Limit = _NO_LIMIT) -> str:
-    """With enough digits to show on which side of the limit it lies."""
+    """Format a value with enough digits to show on which side of the limit it lies."""
     if value is None:
         return show_number(value)
     for more_digits in range(8):
@@ -49,8 +49,11 @@ def show_bounds(
     both: str = "{} to {}",
     limit: Limit = _NO_LIMIT,
 ) -> str:
-    """A bound may be missing, such as the upper one of a p99 from few events. Empty if both are."""
-    # A lower bound that is all but 0 is rounded down, unless that would take it across the limit.
+    """Format a pair of bounds. Either may be None, such as the upper bound of a p99 from few events.
+
+    Returns "" if both are None.
+    """
+    # Show a negligible lower bound as 0, unless that would move it across the limit.
     if lower and upper and 0 < lower < _NEGLIGIBLE * (1 if percent else upper) < upper / 10:
         lower = lower if any(0 <= end <= lower for end in limit.sides.values()) else 0
     low, high = show_figure(lower, percent, limit), show_figure(upper, percent, limit)
@@ -60,5 +63,5 @@ def show_bounds(
 
 
 def _side(value: float, end: float) -> int:
-    """Values that differ only by the rounding of floats count as equal."""
+    """Return -1, 0 or 1 as `value` is below, at or above `end`, ignoring floating-point rounding."""
     return 0 if abs(value - end) <= 1e-12 * abs(end) else 1 if value > end else -1

@@ -39,21 +39,21 @@ STUCK_ID = (
 
 
 def silent_feed(source: str, feed: str, constraint: str | None, seconds: float) -> str:
-    """Without a `constraint`, the feed is silent for all that read it."""
+    """The message that a feed has no usable data for one `constraint`, or for any if that is None."""
     missing = show_feed(feed) + (f" for {constraint}" if constraint else "")
     duration = show_duration(seconds)
     return f"Source {source} has brought no usable {missing} in {duration}, so nothing is being checked."
 
 
 def missing_reference(waits: Mapping[str, ReferenceWait], read_error: str | None) -> str:
-    """`waits` has the constraints that lack their reference, by name."""
+    """The message that constraints lack their reference. `waits` has their states, by constraint name."""
     first = min(waits.values(), key=lambda wait: wait.over)
     why = f"Cannot read {read_error}." if read_error and not first.over else first.summary()
     return f"{first_few(list(waits), _MAX_NAMED)} cannot be {'fully ' * first.over}checked. {why}"
 
 
 def blind_spot(names: list[str], coverage: Coverage) -> str:
-    """For constraints that went blind together. `coverage` is that of the first."""
+    """The message for constraints whose blind spots began together. `coverage` is the first constraint's."""
     worst, *others = coverage.spots
     sentences = [cannot_judge(worst, names[0], f" for {show_slice(worst.slice)}" if worst.slice else "")]
     if slices := [show_slice(spot.slice) for spot in others if spot.slice]:

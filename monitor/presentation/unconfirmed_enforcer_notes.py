@@ -1,4 +1,4 @@
-"""Words what a switch's enforcers have yet to confirm, from the switch's JSON shape."""
+"""Sentences about what a switch's enforcers have yet to confirm, made from the switch's JSON."""
 
 from collections.abc import Iterator
 

@@ -16,8 +16,9 @@ from rules.model.simulated_traffic import TrafficModel
 from rules.spec.settings_base import unknown
 from rules.wording.window_too_short import cure
 
-MOST_EVENTS = 1e15  # in a window; more cannot be simulated
-USUAL_TRAFFIC = 20 / MINUTE  # where none is stated; the count of events hardly depends on it
+MOST_EVENTS = 1e15  # the most events in one window that can be simulated
+# The event rate that is assumed if none is stated. The number of events needed hardly depends on it.
+USUAL_TRAFFIC = 20 / MINUTE
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from monitor.daemon.prometheus_metric_builders import LabelledValues, counter, g
 
 
 def families(status: StatusCache, attempts: Mapping[str, Mapping[str, int]]) -> Iterator[Metric]:
-    """`attempts` has this replica's count of each outcome, by receiver."""
+    """Yield the metric families. `attempts` counts this replica's deliveries by receiver and outcome."""
     switches, cache = status.switches(), status.switch_cache
 
     def kills(engaged: bool) -> LabelledValues:

@@ -33,13 +33,13 @@ from rules.model.statuses_and_incidents import LiveSlices
 log = logging.getLogger(__name__)
 
 POLL = 1.0
-"""Seconds between looks at the store, and so the most by which replicas differ on a switch."""
+"""Seconds between reads of the switches from the store, and so how long replicas may disagree on one."""
 
 
 class ActingService:
     def __init__(self, database: Database, config: Config, replica: str, schedule: Any) -> None:
         self.pages_wait = False
-        """Set where a search for causes runs, which completes and releases the first notices."""
+        """Whether an incident's first notice is held briefly, so that `CauseSearch` can add its cause."""
         self._database, self._config, self._replica = database, config, replica
         self._cache: switch_and_receiver_status.StatusCache | None = None
         self._reading = threading.Lock()
@@ -47,7 +47,8 @@ class ActingService:
         self._delivery_workers: dict[str, DeliveryWorker] = {}
         self._dispatcher = Worker("dispatch", self._dispatch, schedule, POLL)
         self._pruner = Worker("prune outbox", self._prune, schedule, HOUR)
-        # These write, and so may wait for a lock. The dispatcher reads the switches, and must not.
+        # These jobs write to the store and may wait for a lock, so they are kept off the dispatcher, which
+        # must keep the switches in memory up to date.
         self._maintenance = [
             Worker("outbox claims", self._renew_claims, schedule, outbox.CLAIM / 4),
             Worker("new enforcers", self._tell_new_enforcers, schedule, outbox.CLAIM / 4),
@@ -60,7 +61,7 @@ class ActingService:
         self.reload(config)
 
     def start(self) -> None:
-        """The switches are loaded when this returns, unless the store is down."""
+        """Start the workers. The switches are loaded when this returns, unless the store is down."""
         self.refresh()
         for job in (self._recover, self._tell_new_enforcers, self._reconcile):
             _attempt(job, quietly=True)
@@ -68,7 +69,10 @@ class ActingService:
             worker.start()
 
     def stop(self) -> None:
-        """Requests under way get a second. One that takes longer is sent again later, under the same key."""
+        """Stop the workers, and wait up to one second for requests in flight.
+
+        A notice whose request takes longer is sent again later, with the same idempotency key.
+        """
         deadline = time.monotonic() + 1
         for worker in self._delivery_workers.values():
             worker.stop()
@@ -98,7 +102,7 @@ class ActingService:
         catching_up: bool,
         live: LiveSlices = (),
     ) -> News:
-        """Decide and record, in the tick's own transaction. Returns the events with their actions."""
+        """Apply the policy to the news, in the tick's transaction. Returns the news with its actions."""
         config, self._decided.effects = self._config, None
         alert_groups.note_evaluated(connection, source)
         if not news and not alert_groups.any_open(connection, source):
@@ -111,13 +115,16 @@ class ActingService:
         return news
 
     def committed(self) -> None:
-        """Call it after `respond`'s commit. On return, this replica's `allow` reflects any new kill."""
+        """Follow up on `respond` once its transaction is committed.
+
+        When this returns, this replica's answers to gateways reflect any new kill.
+        """
         effects, self._decided.effects = getattr(self._decided, "effects", None), None
         if effects:
             self.follow(effects)
 
     def follow(self, effects: Effects) -> None:
-        """Once these are committed: log what became of switches, read them anew, and deliver."""
+        """After `effects` are committed, log the switch changes, reread the switches and start delivery."""
         for entry in effects.entries:
             if entry.switch:
                 about = {"switch": entry.switch, "slice": entry.slice, "who": entry.who, "why": entry.reason}
@@ -129,7 +136,7 @@ class ActingService:
         self._dispatcher.wake()
 
     def refresh(self) -> None:
-        """Read the switches, silences and receivers anew. If the store fails, the last ones stand."""
+        """Reread the switches, silences and receivers. If the store fails, keep the previous copy."""
         _attempt(self._read)
 
     @property
@@ -141,7 +148,7 @@ class ActingService:
         return self._cache.switches() if self._cache else []
 
     def enforcement(self, kill_id: str) -> dict[str, Any]:
-        """How far the kill with this id is enforced, in the keys that `switches` adds to its slice."""
+        """The enforcement status of the kill with this id, as the keys that `switches` adds to a slice."""
         cache = self._cache
         kill = cache and next((one for one in cache.switch_cache.kills if one.key == kill_id), None)
         return cache.enforcement.as_json(kill) if cache and kill else {}
@@ -174,7 +181,10 @@ class ActingService:
             return audit_log.newest(connection, switch, before, limit)
 
     def _read(self) -> set[str]:
-        """Returns the receivers with something to send. The lock keeps an old read from replacing a newer."""
+        """Refresh the cache from the store, and return the receivers that have notices ready to send.
+
+        The lock keeps a slow, older read from overwriting the result of a newer one.
+        """
         with self._reading, self._database.read() as connection:
             self._cache = switch_and_receiver_status.read(connection, self._config, self._cache)
             return outbox.ready(connection)
@@ -227,7 +237,7 @@ class ActingService:
 
 
 def _attempt(work: Callable[[], object], quietly: bool = False) -> None:
-    """Run work that a worker will repeat, so that a failure need not reach the caller."""
+    """Run `work` without raising. A failure need not reach the caller, since a worker will try again."""
     try:
         work()
     except SQLAlchemyError as error:

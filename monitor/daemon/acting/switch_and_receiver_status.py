@@ -31,7 +31,7 @@ class StatusCache:
     deliveries: Deliveries
 
     def under(self, config: Config) -> "StatusCache":
-        """The same state of the store, under a reloaded file."""
+        """A copy of this cache that uses a reloaded config, without reading the store again."""
         switch_cache = SwitchCache(config, self.switch_cache.kills, self.switch_cache.history)
         return replace(self, switch_cache=switch_cache, config=config)
 
@@ -68,7 +68,10 @@ class StatusCache:
 
 
 def read(connection: sa.Connection, config: Config, last: StatusCache | None) -> StatusCache:
-    """Cheap while nothing has changed since the `last`, since every replica does this every second."""
+    """Read the status from the store, reusing most of `last` if the store's revision has not changed.
+
+    Every replica calls this every second, so that case must be cheap.
+    """
     now, revision = clock(connection), kills_and_cooldowns.revision(connection)
     if last and last.revision == revision:
         switch_cache, failing, deliveries = last.switch_cache, last.failing, last.deliveries

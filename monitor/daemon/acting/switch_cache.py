@@ -19,9 +19,9 @@ from rules.spec.settings_base import unknown
 
 
 class SwitchCache:
-    """Never changes once made. It includes an engaged switch even if the file no longer has it.
+    """An immutable view of the switches. A switch that has a kill is included even if it left the file.
 
-    A switch that was renamed answers under each of its names, with the kills of all of them.
+    A renamed switch can be looked up by any of its names, and has the kills made under all of them.
     """
 
     def __init__(self, config: Config, kills: Iterable[Kill], history: SwitchHistory) -> None:
@@ -48,7 +48,7 @@ class SwitchCache:
         return current_name(self.history, switch)
 
     def names(self) -> list[str]:
-        """Every name that it answers under."""
+        """Every name by which a switch can be looked up, including former names."""
         return [name for name in {**self.fields, **self.history} if self.name(name) in self.fields]
 
     def allows(self, switch: str, slice: Mapping[str, object]) -> bool:

@@ -1,4 +1,4 @@
-"""Calls to a dead man's switch, which pages when they stop."""
+"""Sends heartbeats to an external monitor (a dead man's switch), which pages someone when they stop."""
 
 import logging
 from collections.abc import Callable

@@ -1,7 +1,8 @@
 """Brings the outbox in line with the switches and the file, after a start, a reload or an upgrade.
 
-The outbox retries a kill or a release by itself. This covers what changes around it: a receiver that points
-somewhere else, leaves `enforce` or comes back, and rows that were given up while it was not declared.
+The outbox already retries a failed kill or release. This module handles what retries cannot: a receiver that
+now has another target, one that leaves or rejoins `enforce`, and rows that were given up while their receiver
+was missing from the file.
 """
 
 import time
@@ -20,9 +21,10 @@ from monitor.store.acting.load_and_save_state import deciding
 
 
 def reconcile(connection: sa.Connection, config: Config, new_file: bool) -> None:
-    """Restart stalled deliveries. Only with a `new_file`, also stop or redirect those that it has changed.
+    """Restart stalled deliveries. With a `new_file`, also suspend or resend those that the edit affects.
 
-    Replicas reload at different times, and would otherwise keep undoing each other's work.
+    The second step runs only once for each loaded file, because replicas reload at different times and would
+    otherwise keep undoing each other's work.
     """
     with deciding(connection, NO_SOURCE, now := time.time()) as (state, effects):
         kills, deliveries = state.kills.values(), state.deliveries
@@ -49,7 +51,10 @@ def reconcile(connection: sa.Connection, config: Config, new_file: bool) -> None
 def _follow_receiver(
     connection: sa.Connection, config: Config, history: SwitchHistory, delivery: EnforcerDelivery
 ) -> None:
-    """An edit may have fixed a failing receiver, or pointed it at something new."""
+    """Resend a delivery if its receiver's target has changed, or else retry it now if it is unconfirmed.
+
+    The retry is immediate because the edit may have fixed a failing receiver.
+    """
     target = config.receivers[delivery.receiver].target
     if delivery.target is None:
         enforcer_deliveries.set_target(connection, delivery, target)

@@ -10,12 +10,13 @@ from monitor.presentation.notices import about_test, after_test
 
 
 def send_test(config: Config) -> Iterator[tuple[str, bool, str]]:
-    """Each receiver's name, whether it works, and a summary. Nothing is retrained, scaled or enforced."""
+    """Yield each receiver's name, whether it works, and a summary. Nothing is retrained or enforced."""
     notified = {name for rule in config.constraints for name in rule.notify}
     enforcing = {name for switch in config.switches.values() for name in switch.enforce}
     for name, receiver in config.receivers.items():
         try:
-            # A webhook that no constraint notifies may be a retraining hook that is not wired up yet.
+            # A webhook that no constraint notifies is only probed, since calling it might start a retraining
+            # job.
             if receiver.jobs == {"notify"} or name in notified - enforcing:
                 yield name, True, _send_notice(config, receiver)
             else:
@@ -25,7 +26,7 @@ def send_test(config: Config) -> Iterator[tuple[str, bool, str]]:
 
 
 def _send_notice(config: Config, receiver: Receiver) -> str:
-    """An alert is left open, since one that is resolved at once may reach no phone."""
+    """Send a test notice. Its alert is left open, since one that is resolved at once may page nobody."""
     now = time.time()
     receiver.send(Attempt(about_test(secrets.token_hex(12), now), now, config.folder))
     return after_test(left_open=isinstance(receiver, Notifier) and receiver.alerts)

@@ -47,10 +47,11 @@ class DeliveryWorker:
         self.attempts: Counter[str] = Counter()
 
     def reload(self, config: Config) -> None:
-        """A receiver that was removed from the file is still sent the ends of its open alerts."""
+        """Adopt a reloaded config. A removed receiver keeps its old settings, so its alerts can close."""
         receiver = config.receivers.get(self._name, self._receiver)
         if receiver != self._receiver:
-            self._not_before = 0.0  # It may be another service now, which asked for no pause.
+            # The receiver may now point at another service, so drop any pause that the old one asked for.
+            self._not_before = 0.0
         self._config, self._receiver = config, receiver
 
     def wake(self) -> None:
@@ -104,13 +105,15 @@ class DeliveryWorker:
             receiver.send(Attempt(notice, time.time(), config.folder, row.memo, remember, outdated))
         except Failure as failure:
             wait = failure.wait
-            # A pause holds up all of a receiver's rows, and no reply may put a kill off for long.
+            # A pause that a receiver asks for delays all of its rows. Cap it for enforcers, so that no kill
+            # waits long.
             if wait and (row.enforces or any(self._name in one.enforce for one in config.switches.values())):
                 wait = min(wait, LONGEST_PAUSE)
             return Failure(explain(failure, receiver), final=failure.final, wait=wait)
         except SQLAlchemyError:
             raise
-        except Exception as error:  # A reply that no channel foresaw must not end delivery.
+        # An unexpected error in a channel counts as a failed attempt, so that the thread survives.
+        except Exception as error:
             return Failure(explain(error, receiver))
         return None
 
@@ -139,7 +142,8 @@ class DeliveryWorker:
         if not row.repeat:
             log.info("told %s: %s", self._name, row.notice.title)
         with self._database.write() as connection:
-            # The shared lock comes before the row's, as it does in a tick.
+            # Take the lock on kills before locking the outbox row. A tick uses the same order, which prevents
+            # a deadlock.
             if row.enforces:
                 kills_and_cooldowns.lock(connection)
             if alert_open := self._name in alert_groups.names(connection, NO_SOURCE):
@@ -158,11 +162,13 @@ class DeliveryWorker:
         self._not_before = time.monotonic() + pause
         level, then = (logging.ERROR, "giving up") if outcome == "failed" else (logging.WARNING, "will retry")
         log.log(level, "receiver %s did not take %s: %s; %s", self._name, row.notice.key, failure, then)
-        # No attempt is made during the pause, so the alarm cannot wait for one.
+        # Count the coming pause as time already spent failing, since no attempt during it could raise the
+        # alarm.
         silent_for = min(row.age, time.monotonic() - self._failing_since) + pause
         alarm = outcome == "failed" or silent_for >= ALARM_AFTER
         if row.enforces and self._declared:
-            # People must hear at once of a switch that does not work, but not of one passing error.
+            # A failing kill or release raises the alarm early: on a final error, a long pause or a repeated
+            # failure. One transient error does not.
             alarm = alarm or failure.final or pause > LONGEST_KILL_PAUSE or row.failing
         with self._database.write() as connection:
             if alarm or row.enforces:

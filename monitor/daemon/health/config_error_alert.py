@@ -1,4 +1,4 @@
-"""For each edited configuration file that could not be loaded, one health alert for all replicas."""
+"""Opens a health alert for each edited configuration file that fails to load. Replicas share the alert."""
 
 import time
 from collections.abc import Callable
@@ -18,12 +18,12 @@ from rules.core.quantities import MINUTE
 from rules.model.health_alert_causes import HealthCause
 
 _GROUP_SOURCE = "@file"
-"""The alert group is stored under this in place of a source. No source's name can start with `@`."""
+"""The source name under which these alert groups are stored. No real source's name can start with `@`."""
 _MAX_ERROR_LENGTH = 300
 
 
 class FileAlert:
-    """The alert is stored, so it also closes when the file is corrected and the daemon restarted."""
+    """Opens and closes these alerts. They are stored, so a restart with a corrected file also closes them."""
 
     def __init__(self, services: Services, errors: Callable[[], dict[str, str]]) -> None:
         self._services, self._errors = services, errors
@@ -51,7 +51,11 @@ class FileAlert:
 
 
 def _finding(config: Config, file: str, error: str) -> HealthFinding:
-    """The receivers of an included file's constraints are told. If there are none, the main file's are."""
+    """The finding for a file that failed to load, with the constraints whose receivers are notified.
+
+    For an included file these are its own constraints, or the main file's if its own notify nobody. For the
+    main file, and as a last resort, they are all constraints.
+    """
     everyone = tuple(rule.name for rule in config.constraints)
     message = file_not_loaded(config, file, error)
     if file == MAIN:

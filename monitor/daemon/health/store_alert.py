@@ -1,7 +1,8 @@
 """The health alert that the store is failing.
 
-The outbox is in that store, so these notices are sent directly. Each replica reports for itself. It marks
-an open alert with an empty file, for which even a full disk has room, in order to close it after a restart.
+The outbox is in that store, so these notices are sent directly. Each replica reports for itself. It records
+an open alert in a marker file, so that it can close the alert after a restart. The file is empty, so that it
+can be created even on a full disk.
 """
 
 import logging
@@ -30,7 +31,10 @@ log = logging.getLogger(__name__)
 
 
 class StoreAlert:
-    """Opens once writes have failed for two lease periods, and closes once they have worked for as long."""
+    """Opens the alert once writes have kept failing for a while, and closes it once they work for as long.
+
+    That time is two lease periods, and at most a minute.
+    """
 
     def __init__(self, services: Services) -> None:
         self._services = services
@@ -72,7 +76,7 @@ class StoreAlert:
             self._markers.append(marker)
 
     def _marker_prefix(self) -> Path:
-        """A marker lies beside the cache, and its name ends in the time at which its alert began."""
+        """The start of a marker file's path, next to the cache folder. The alert's start time is appended."""
         return cache_folder(self._services.database, self._services.config).with_suffix(".alert-")
 
     def _resume(self, now: float) -> None:
@@ -92,7 +96,7 @@ class StoreAlert:
         return HealthFinding(HealthCause.STORE, names, store_failing(config, replica, error), subject=replica)
 
     def _notify(self, alert: HealthAlert, sent: bool = False) -> None:
-        """If it was `sent` before a restart, its receivers are not told again that it opened."""
+        """Start a sender for each receiver. With `sent`, the opening notice went out before a restart."""
         config = self._services.config
         notified = (name for rule in config.constraints for name in rule.notify)
         for name in receivers_wanting(config, notified, health_alert_severity(config, alert)):

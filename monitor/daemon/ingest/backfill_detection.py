@@ -20,9 +20,12 @@ from rules.model.statuses_and_incidents import Transition
 
 HISTORY_AGE = 5 * MINUTE
 PAUSE = 3.0, 30.0
-"""A sender who pauses for one tick has finished. The pause is at least and at most this many seconds."""
+"""The minimum and maximum seconds of silence that end a backfill. Within this range, one tick is used."""
 MIN_SPEED = 2
-"""How many times faster than the clock a backfill's times must advance. A delayed stream only keeps pace."""
+"""Event times must advance this many times faster than the clock for posts to count as a backfill.
+
+This excludes a live stream that is merely delayed, whose times advance as fast as the clock.
+"""
 
 
 def is_history(times: Any, arrived: float, read_every: float = 0.0) -> Any:
@@ -65,7 +68,11 @@ class PostedHistory:
             self._latest = _HistoryRead(arrived, max(self._latest.newest, newest))
 
     def note_proofs(self, news: News, now: float) -> None:
-        """Beside live traffic, actions wait once history proves a violation, and until live events do."""
+        """Record whether the newest proof came from historical events.
+
+        When history and live traffic arrive together, actions are held only after a proof from history. A
+        later proof from live events ends the hold.
+        """
         if proofs := [one.at or now for one in news if isinstance(one, Transition) and one.event != "closed"]:
             self._at_proof = (self._at_proof or self._latest) if is_history(max(proofs), now) else None
 
@@ -86,9 +93,9 @@ def _pause(tick_length: float) -> float:
 
 class BackfillState(NamedTuple):
     catching_up: bool
-    """Actions wait."""
+    """Whether notices, retraining and kills are held back."""
     unread: bool
-    """Events are known to be waiting, so no constraint may be reported to hold."""
+    """Whether events are known to be waiting. If so, no constraint may be reported to hold."""
 
 
 class BackfillDetector:
@@ -110,6 +117,9 @@ class BackfillDetector:
         return BackfillState(catching_up, unread=(catching_up and known_backlog) or overdue_backlog)
 
     def actions_wait(self, behind: bool) -> bool:
-        """Note whether the source is behind. Actions wait only for the first `MAX_HOLD` of that."""
+        """Record whether the source is behind, and return whether actions should be held back.
+
+        They are held for at most `MAX_HOLD` from the time at which the source fell behind.
+        """
         self._behind_since = (self._behind_since or time.time()) if behind else None
         return self._behind_since is not None and time.time() - self._behind_since < cursors.MAX_HOLD

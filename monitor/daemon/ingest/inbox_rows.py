@@ -30,7 +30,7 @@ def feeds_of(source: Source) -> dict[Feed, Source]:
 def inbox_row(
     source: str, feed: Feed, settings: Source, batches: list[Batch], received: float, repeated: int = 0
 ) -> dict[str, Any]:
-    """Batches of one feed as one row. `repeated` counts the events of posts that were dropped as repeats."""
+    """Merge one feed's batches into an inbox row. `repeated` counts the events of dropped duplicate posts."""
     # Arrow loses count of rows that have no columns.
     whole = merged(
         [b if b.frame.num_columns else replace(b, frame=stamped(b.frame, feed, received)) for b in batches]
@@ -59,7 +59,7 @@ def posted_rows(
     frame = concatenated([batch.frame for batch in batches])
     order = np.argsort(numbers(stamped(frame, feed, received), KNOWN), kind="stable")
     pieces = np.array_split(order, min(math.ceil(size / PIECE_BYTES), len(order)))
-    # The first row carries the account of what was rejected.
+    # The counts and reasons of rejected input all go into the first inbox row.
     accounts = merged([replace(batch, frame=batch.frame[:0]) for batch in batches])
     first = replace(accounts, frame=frame.take(pieces[0]))
     return [
@@ -69,7 +69,7 @@ def posted_rows(
 
 
 def delivery(row: Any, feeds: dict[Feed, Source]) -> Delivery | None:
-    """An inbox row under the current settings, or None for labels of a feed that was removed."""
+    """Convert an inbox row to a delivery under the current settings. None if its feed was removed."""
     if (settings := feeds.get(row.feed)) is None:
         return None
     frame, shape = stamped(inbox.frame_of(row.body), row.feed, row.received), row.account["shape"]
@@ -101,7 +101,7 @@ def _column_types(settings: Source) -> dict[str, str]:
 
 
 def _migrated(frame: Frame, stored_types: dict[str, str], settings: Source) -> Frame:
-    """Convert a frame that was stored under other fields, as if it had been posted under these."""
+    """Convert a frame that was stored before the source's fields were edited to the current fields."""
     shape = _column_types(settings)
     gone = stored_types.keys() - shape.keys() | (set() if settings.id else {REF})
     columns = {
@@ -112,7 +112,8 @@ def _migrated(frame: Frame, stored_types: dict[str, str], settings: Source) -> F
             unique = uuid.uuid4().hex
             columns[REF] = pa.array([f"{unique}-{row}" for row in range(len(frame))], pa.string())
             columns[ID] = ids.hashed(columns[REF])
-        elif name == STEP and STEP not in stored_types:  # like readings that were judged before the change
+        # The step is unknown (NaN), as it is for readings that were judged before `step` was set.
+        elif name == STEP and STEP not in stored_types:
             columns[STEP] = pa.array(np.full(len(frame), np.nan))
         elif name not in stored_types:
             columns[name] = pa.nulls(len(frame), pa.string() if kind == "text" else pa.float64())

@@ -28,7 +28,8 @@ log = logging.getLogger(__name__)
 
 _HUNG = "the store is not answering"
 _MAX_GROUP = 1_000
-# A commit costs as much as several small posts. After a group this large, the next waits briefly for more.
+# A commit costs as much as several small posts. So after a group of at least `_BUSY_GROUP` posts, the writer
+# waits `_LINGER` seconds for the next group to fill.
 _BUSY_GROUP, _LINGER = 5, 0.003
 
 
@@ -61,7 +62,7 @@ class Post:
     feed: Feed
     settings: Source
     rows: Batch | list[Any]
-    """Small posts stay raw records for now, since converting many at once costs little more than one."""
+    """A batch, or a small post's raw records. The writer converts many posts at once, which is cheaper."""
     key: IdempotencyKey | None = None
     outcome: PostReply | Exception | None = None
     settled: asyncio.Event = field(default_factory=asyncio.Event)

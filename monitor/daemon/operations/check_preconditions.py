@@ -1,4 +1,4 @@
-"""Checks an operation against what its author saw, and explains a refusal from the audit log."""
+"""Checks that the state is still what an operator saw, and uses the audit log to explain a refusal."""
 
 from dataclasses import dataclass
 
@@ -22,14 +22,18 @@ from monitor.presentation.notices import for_slice
 from monitor.presentation.phrases import show_moment
 from monitor.store.acting import audit_log
 
-# The audit log's actions that end a kill, each with its verb for messages, and those that engage one.
+# `_ENDINGS` maps each audit log action that ends a kill to the verb that messages use for it.
 _ENDINGS = {"released": "released", "declined": "declined", "withdrawn": "withdrew"}
 ENGAGING_ACTIONS = ("engaged", "approved")
 
 
 @dataclass(frozen=True)
 class ConflictChecker:
-    """`state` holds the alert groups of all sources. With no `author`, nothing counts as a repeat."""
+    """Compares the current state with `seen`, the state that was shown to the operator.
+
+    `state` must hold the alert groups of all sources. `author` is used to recognise an operation that the
+    same person submits twice. It is None in a preview.
+    """
 
     connection: sa.Connection
     config: Config
@@ -39,7 +43,10 @@ class ConflictChecker:
     author: Author | None = None
 
     def is_authors(self, entry: AuditEntry) -> bool:
-        """Whether the author wrote this entry for the same reason. The log may add details in brackets."""
+        """Whether this log entry has the current author's name and reason.
+
+        An entry that is not about a switch may have details in brackets after the reason.
+        """
         if self.author is None or entry.who != self.author.who:
             return False
         return entry.reason == self.author.reason or (
@@ -62,9 +69,10 @@ class ConflictChecker:
     def _conflict(
         self, switch: str, slice: dict[str, str], kill: Kill | None, wanted: tuple[str, ...] = ()
     ) -> Conflict:
-        """The refusal that says how the kill that the person meant has ended, and what the state is now.
+        """Build the error for a slice that is not in the expected state.
 
-        `wanted` are the audit log's actions that would mean the operation is done already.
+        Its message gives the current state, and how the kill that the operator named has ended. `wanted`
+        lists the audit log actions that would mean that the operation has already been done.
         """
         kill_id, where = self.seen.kill, f"{switch}{for_slice(slice)}"
         if kill is None:
@@ -96,7 +104,10 @@ class ConflictChecker:
         return who_did(entry, f"{_ENDINGS[entry.action]} the earlier kill", self.now) if entry else ""
 
     def _refusal(self, text: str, same_act: AuditEntry | None) -> Conflict:
-        """`same_act` is the entry of whoever did this operation first. The author's own is a repeat."""
+        """Return `AlreadyDone` if the current author has already done this operation, or else `Conflict`.
+
+        `same_act` is the audit log entry of an earlier, equivalent operation, if there is one.
+        """
         return AlreadyDone(text) if same_act and self.is_authors(same_act) else Conflict(text)
 
     def _refuse_unseen_silences(self, silences: list[Silence], repeatable: bool) -> None:
@@ -117,7 +128,7 @@ class ConflictChecker:
         return audit_log.last_of_slice(self.connection, self._names_of(switch), slice, tuple(_ENDINGS), after)
 
     def _names_of(self, switch: str) -> set[str]:
-        """Every name that a switch has had. The log files a kill under the name that it began with."""
+        """Every name that a switch has had. A kill's log entries keep the name from before a rename."""
         history = history_under(self.config, self.state.switch_history)
         current = current_name(history, switch)
         return {switch, *(name for name in history if current_name(history, name) == current)}

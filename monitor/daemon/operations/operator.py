@@ -39,9 +39,10 @@ def preview(daemon: "Daemon", plan: Callable[[OperationPlanner], Plan], seen: Pr
 
 
 class Operator:
-    """Methods wait for the store, and return JSON. A refusal is an `InputError`, and changes nothing.
+    """Carries out one person's operations. Each method blocks on the store and returns a JSON value.
 
-    `seen` is the state that the author was shown. Each operation checks it in its own transaction.
+    `seen` is the state that the person was shown. Each operation checks it within its own transaction. A
+    refused operation raises `InputError` and changes nothing.
     """
 
     def __init__(self, daemon: "Daemon", who: str, reason: str, seen: Precondition) -> None:
@@ -65,7 +66,7 @@ class Operator:
             return self._engage(planner, transitions, switch, planner.approve(switch, slice).slice)
 
     def decline(self, switch: str, slice: dict[str, str]) -> dict[str, Any]:
-        """Refuse a kill that a proof has asked for, and resolve its incidents so that they can ask anew."""
+        """Decline a kill that awaits approval. Its incidents are resolved, so a new proof can ask again."""
         return self._end(switch, lambda planner: planner.decline(switch, slice)) | {"state": "declined"}
 
     def release(self, switch: str, slice: dict[str, str]) -> dict[str, Any]:
@@ -73,7 +74,7 @@ class Operator:
         return self._end(switch, lambda planner: planner.release(switch, slice)) | {"state": "released"}
 
     def resolve(self, key: str) -> dict[str, Any]:
-        """Close an incident and start its series afresh. A switch that it engaged stays so."""
+        """Close an incident and start its series afresh. A switch that the incident engaged stays engaged."""
         with self._deciding() as (planner, transitions):
             plan = planner.resolve(key)
             if plan.resolves:
@@ -147,7 +148,7 @@ class Operator:
         return transitions.save(replace(kill, incidents=tuple(one.key for one in incidents))).as_json()
 
     def _end(self, switch: str, make_plan: Callable[[OperationPlanner], Plan]) -> dict[str, Any]:
-        """End a kill at once, even if its source cannot be evaluated. Then wait for its incidents."""
+        """End a kill at once, even if its source cannot be judged. Then wait for its incidents to close."""
         with self._deciding() as (planner, transitions):
             plan = make_plan(planner)
             if plan.kill:
@@ -162,7 +163,10 @@ class Operator:
     def _resolve(
         self, planner: OperationPlanner, transitions: SwitchTransitions, plan: Plan
     ) -> list[QueuedResolve]:
-        """Queue the closing of the incidents. Withdraw their requests now, so that none is approved."""
+        """Queue the commands that close the plan's incidents.
+
+        Their requests for approval are withdrawn now, so that nobody approves one before the commands run.
+        """
         why = resolved_by(self._author)
         for kill in plan.withdraws:
             transitions.release(kill, GUARDBAND, LAST_INCIDENT_RESOLVED.format(resolved_by=why))

@@ -30,7 +30,7 @@ class Plan:
 
     @property
     def seen(self) -> Precondition:
-        """The preconditions under which the operation does exactly this."""
+        """The preconditions that a caller sends back so that the operation does no more than this plan."""
         return Precondition(
             self.kill.key if self.kill else None,
             state_of(self.kill),

@@ -51,7 +51,10 @@ class OperationPlanner(ConflictChecker):
         return self._end(switch, slice, engaged=False)
 
     def release(self, switch: str, slice: dict[str, str]) -> Plan:
-        """Also declines a pending request, unless the caller gave the kill's id without its state."""
+        """Plan to release an engaged kill, or to decline one that awaits approval.
+
+        If the caller gave the kill's id but not its state, only an engaged kill is accepted.
+        """
         only_engaged = self.seen.kill is not None and self.seen.state is None
         return self._end(switch, slice, engaged=True if only_engaged else None)
 
@@ -75,7 +78,7 @@ class OperationPlanner(ConflictChecker):
         return self._resolving(incident.slice, kill, [incident], ended=None)
 
     def silence(self, constraint: str | None, slice: dict[str, str]) -> Plan:
-        """If the author already has this silence for this reason, the plan names it, to be extended."""
+        """Plan a silence. If the author has the same one for the same reason, the plan extends it."""
         rules = [rule for rule in self.config.constraints if constraint in (None, rule.name)]
         if constraint is not None and not rules:
             raise NotFound(unknown("constraint", constraint[:100], [r.name for r in self.config.constraints]))
@@ -92,7 +95,7 @@ class OperationPlanner(ConflictChecker):
         return self._plan(slice, silence=own, other_silences=tuple(one for one in others if one is not own))
 
     def silence_id(self, constraint: str | None, slice: dict[str, str]) -> str:
-        """A form that is submitted again gives the same id."""
+        """A new silence's id. It is derived from `log_id`, if given, so a resubmitted form reuses it."""
         if self.seen.log_id is None:
             return secrets.token_hex(6)
         return digest(self.seen.log_id, constraint, slice)[:12]
@@ -117,7 +120,7 @@ class OperationPlanner(ConflictChecker):
         return self._plan({})
 
     def incidents_behind(self, kill: Kill) -> list[Incident]:
-        """The open incidents that asked for a kill, or would have."""
+        """The open incidents that asked for this kill, or whose constraint and slice would lead to it."""
         switches = self._names_of(kill.switch)
         names = {rule.name for rule in self.config.constraints if rule.kill in switches}
         asked = set(kill.incidents)
@@ -141,7 +144,10 @@ class OperationPlanner(ConflictChecker):
         return Plan(audit_log.last_id(self.connection), slice, **effects)
 
     def _end(self, switch: str, slice: dict[str, str], engaged: bool | None) -> Plan:
-        """Plan to end a kill that is `engaged`, or one that awaits approval, or with None either."""
+        """Plan to end a kill.
+
+        The kill must be engaged if `engaged` is True, and await approval if it is False. None accepts either.
+        """
         slice, kill = self._find(switch, slice)
         if kill is None and (unfinished := self._unfinished(switch, slice)):
             return unfinished
@@ -153,7 +159,10 @@ class OperationPlanner(ConflictChecker):
         return self._resolving(kill.slice, kill, self.incidents_behind(kill), ended=kill)
 
     def _unfinished(self, switch: str, slice: dict[str, str]) -> Plan | None:
-        """What is left of a release whose incidents are still open, since their source did not answer."""
+        """Plan the rest of a release whose kill has ended, but whose incidents are still open.
+
+        That happens when their source did not answer in time. Returns None if nothing is left to do.
+        """
         if switch not in self.config.switches:
             return None
         last = self._last_ending(switch, slice)
@@ -176,7 +185,10 @@ class OperationPlanner(ConflictChecker):
     def _resolving(
         self, slice: dict[str, str], kill: Kill | None, resolves: list[Incident], ended: Kill | None
     ) -> Plan:
-        """Plan to resolve these incidents. It may do less than the person saw, but never more."""
+        """Plan to resolve these incidents, and to withdraw the requests for approval that depend on them.
+
+        Raises `Conflict` if that would affect an incident or a request that the operator was not shown.
+        """
         keys = {one.key for one in resolves}
         others = [one for one in self.state.kills.values() if one is not ended]
         asking = (one for one in others if not one.engaged and keys.intersection(one.incidents))
@@ -235,7 +247,10 @@ class OperationPlanner(ConflictChecker):
         return self._normalised(switch, {field: slice[field] for field in fields})
 
     def _normalised(self, switch: str, slice: dict[str, str]) -> dict[str, str]:
-        """Normalise the values, unless a kill has them as given: a field's type may have been edited."""
+        """Normalise the slice's values, unless a kill is stored under them exactly as given.
+
+        Such a kill may predate an edit of a field's type, which changes how values are normalised.
+        """
         if slice_key(switch, slice) in self.state.kills:
             return slice
         spelt = spell_slice(slice, switch_spellings(self.config, switch))
@@ -245,5 +260,5 @@ class OperationPlanner(ConflictChecker):
 
 
 def resend_key(receiver: str | None) -> str:
-    """The key under which the log files a resend."""
+    """The key of a resend's entry in the audit log."""
     return f"resend/{receiver or ''}"

@@ -17,7 +17,7 @@ class Conflict(InputError):
 
 
 class AlreadyDone(Conflict):
-    """The same person has done the same for the same reason, and its result still stands."""
+    """The same person has already done this operation with the same reason, and it is still in effect."""
 
 
 class Author(NamedTuple):
@@ -25,7 +25,7 @@ class Author(NamedTuple):
     reason: str
 
     def about(self, details: str) -> "Author":
-        """The author as the audit log has them, with details in brackets after the reason."""
+        """A copy with `details` in brackets after the reason, for the audit log."""
         return Author(self.who, f"{self.reason} ({details})")
 
 

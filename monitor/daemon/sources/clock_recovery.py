@@ -23,7 +23,7 @@ from rules.core.quantities import MINUTE
 from rules.spec.source_schema import Schema
 
 EARLIEST = 1_735_689_600
-"""The start of 2025. An earlier clock has not been set yet, and rewinding to it would lose all evidence."""
+"""The start of 2025. A clock that shows an earlier time is unset, and rewinding to it loses all evidence."""
 
 
 def tolerance(config: Config) -> float:
@@ -32,7 +32,7 @@ def tolerance(config: Config) -> float:
 
 
 def was_ahead(connection: sa.Connection, config: Config, ticked: float, now: float) -> bool:
-    """Whether the last tick was made by a wrong clock. In a fleet, the database's clock must agree."""
+    """Whether the last tick lies in the future, by both this replica's clock and the database's."""
     return now > EARLIEST and ticked - max(now, clock(connection)) > tolerance(config)
 
 

@@ -26,7 +26,10 @@ def cache_folder(database: Database, config: Config) -> Path:
 
 
 def storage_of(database: Database, config: Config, source: str, on_fetch: Callable[[], None]) -> Storage:
-    """`on_fetch` shows progress, since a cache of a great many events takes minutes to make again."""
+    """The pipeline's storage: parts are fetched from the store, and cached on this replica's disk.
+
+    `on_fetch` is called at each fetch to report progress, since refilling a large cache takes minutes.
+    """
 
     def fetch(name: str) -> bytes:
         on_fetch()

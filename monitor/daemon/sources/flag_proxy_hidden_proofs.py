@@ -1,4 +1,4 @@
-"""Notes on a new proof that its constraint's `proxy` still holds, and so hides the violation."""
+"""Flags a new proof if its constraint's `proxy` still holds, which means that the proxy hides it."""
 
 import logging
 from dataclasses import replace
@@ -44,7 +44,11 @@ def with_proxies(
 def _statuses(
     database: Database, config: Config, pipeline: SourcePipeline, name: str, now: float
 ) -> list[Status]:
-    """A proxy of another source, which another replica may hold, is read from its last checkpoint."""
+    """The statuses of the proxy constraint `name`.
+
+    If it belongs to another source, they come from that source's last checkpoint, since another replica may
+    be evaluating it.
+    """
     rule = config.constraint(name)
     assert rule is not None
     try:

@@ -11,7 +11,7 @@ from rules.core.errors import InputError
 
 
 def refresh_baselines(database: Database, config: Config, pipeline: SourcePipeline) -> None:
-    """Call it before each round of evaluation."""
+    """Update the pipeline's reference file and killed versions. Call it before each round of evaluation."""
     if pipeline.reference.wants_file:
         _read_file(config, pipeline)
     if pipeline.releases and (version := pipeline.source.version):
@@ -23,7 +23,7 @@ def refresh_baselines(database: Database, config: Config, pipeline: SourcePipeli
 
 
 def _read_file(config: Config, pipeline: SourcePipeline) -> None:
-    """A file that cannot be read, or that lacks a field, is tried again once it changes."""
+    """Load the reference file. If it is unreadable or lacks a field, it is tried again once it changes."""
     setting, change_times = pipeline.source.reference, list[int]()
     assert setting is not None
     for name in filter(None, (setting.file, setting.labels)):

@@ -17,19 +17,22 @@ from rules.model.health_alert_causes import HealthCause
 MAX_FAILING = 5 * MINUTE
 """How long a pulled feed may keep failing, beyond its usual interval, before an alert opens."""
 _FIRST_TRIES = 5
-"""How many failures open an alert for a feed that has never been read, and so has no time to count from."""
+"""Failed reads before an alert opens for a feed with no successful read to measure `MAX_FAILING` from."""
 _UNREAD = {"events": HealthCause.UNREAD_EVENTS, "labels": HealthCause.UNREAD_LABELS}
 
 
 def open_faults(source: str, report: dict[str, Any]) -> OpenAlerts:
-    """The alerts about these faults. They are stored in the source's report, which needs no pipeline."""
+    """The source's open fault alerts. They are stored in its report, so they work without a pipeline."""
     return OpenAlerts.from_json(source, report.get("faults", {}))
 
 
 def find_faults(
     connection: sa.Connection, services: Services, source: str, faults: OpenAlerts, error: str | None = None
 ) -> list[HealthFinding]:
-    """`faults` are the alerts that are open so far, and `error` says why the evaluation failed, if it did."""
+    """Find the source's current faults: a failed evaluation, batches set aside, and unreadable feeds.
+
+    `faults` are the alerts that are already open. `error` says why the evaluation failed, if it did.
+    """
     messages: dict[HealthCause, str] = {}
     if error:
         messages[HealthCause.EVALUATION_FAILED] = EVALUATION_FAILED.format(source=source, error=error)
@@ -51,7 +54,10 @@ def find_faults(
 def _lasting_error(
     connection: sa.Connection, source: str, feed: str, settings: Pulled, since: float
 ) -> str | None:
-    """The error of a reader that keeps failing. `no_data` would follow, but only after hours or days."""
+    """The error of a reader of this feed that keeps failing, or None.
+
+    Without this check, the failure would only show as `no_data`, hours or days later.
+    """
     for row in cursors.failing(connection, source, feed):
         if row.read_at is None:
             lasts = row.failures >= _FIRST_TRIES

@@ -43,7 +43,7 @@ class SourceSnapshot:
     backlog: inbox.Backlog = field(default_factory=inbox.Backlog)
     readers: list[Any] = field(default_factory=list)
     error: str | None = None
-    """Why it is not being judged."""
+    """Why the source is not being judged, or None if it is."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class DaemonSnapshot:
 
     @property
     def statuses(self) -> list[Status]:
-        """Copies, for the caller to keep or change."""
+        """The statuses of all sources. They are copies, which the caller may keep or change."""
         return [
             _qualified(status, snapshot) for snapshot in self.sources.values() for status in snapshot.statuses
         ]
@@ -78,7 +78,7 @@ class SnapshotReader:
         self._loaded_pipelines: dict[str, tuple[int, SourcePipeline]] = {}
 
     def current(self) -> DaemonSnapshot:
-        """The latest snapshot, or the previous one if the store fails. Bounds are computed once a commit."""
+        """The latest snapshot, or the previous one if the store fails. Statuses are cached per commit."""
         # If the last read failed, the one in progress probably will too, so do not wait long for it.
         if self._reading.acquire(timeout=0.5 if self._last.read_error else STORE_TIMEOUT):
             try:

@@ -51,7 +51,10 @@ ROUND_ROWS = 20_000
 
 
 class SourceWorker:
-    """`epoch` identifies this replica's lease. Every write checks it, and fails if the lease has moved on."""
+    """Evaluates one source while this replica holds its lease.
+
+    `epoch` identifies the lease. Every write checks it, and raises `Fenced` if the lease has been lost.
+    """
 
     def __init__(self, services: Services, source: str, epoch: int) -> None:
         self._services, self.source, self.epoch = services, source, epoch
@@ -72,7 +75,8 @@ class SourceWorker:
 
     def statuses(self, config: Config, revision: int, now: float) -> list[Status] | None:
         """The statuses from the pipeline in memory, or None unless it is idle at this revision and config."""
-        # The lock is released soon after a commit, and waiting for that costs less than loading a copy.
+        # The lock is released soon after a commit. A short wait is cheaper than loading the pipeline from the
+        # store.
         if not self._busy.acquire(timeout=0.1):
             return None
         try:
@@ -98,7 +102,8 @@ class SourceWorker:
                 self._recover_from_clock_change()
                 self._catch_up()
                 self._run_commands()
-                if self._rebuilding:  # Each run advances it, and lets ticks and commands in.
+                # A rebuild advances one step per run, so that ticks and commands can run between the steps.
+                if self._rebuilding:
                     self.worker.wake()
             except checkpoints.Fenced:
                 self._pipeline = None
@@ -177,7 +182,8 @@ class SourceWorker:
             except (*OUTAGES, checkpoints.Fenced):
                 raise
             except Exception:
-                if rebuilding:  # Its failure must not stop the source, or set a batch aside.
+                # Blame the rebuild, and retry without it. It must not stop the source or set a batch aside.
+                if rebuilding:
                     log.exception("a rebuild failed", extra={"source": self.source})
                     self._pipeline, self._may_rebuild = None, False
                 elif taken:
@@ -189,9 +195,10 @@ class SourceWorker:
                 return
 
     def _isolate_failure(self, taken: list[Waiting], now: float) -> None:
-        """Halve a round that failed, and set a single batch aside if the tick succeeds only without it.
+        """Narrow a failed round down to one batch, by halving the size of the next round.
 
-        That must happen twice, because a fault of the engine may have ended between the two attempts.
+        A single batch is set aside once it has failed twice and the tick succeeds without it. One failure is
+        not enough, since its cause may have been a transient fault of the engine.
         """
         self._pipeline, self._max_rows = None, max(len(taken) // 2, 1)
         if len(taken) > 1:
@@ -204,7 +211,7 @@ class SourceWorker:
             log.exception("a batch was set aside", extra={"source": self.source, "batch": batch})
 
     def _load(self, now: float) -> News:
-        """Load the pipeline from the store. Returns what edits of the file did to open incidents."""
+        """Load the pipeline from the store. Returns the changes to open incidents that config edits cause."""
         storage = storage_of(self._services.database, self._config, self.source, self._note_progress)
         pipeline = new_pipeline(self._config, self.source, storage)
         with self._services.database.read() as connection:
@@ -289,7 +296,8 @@ class SourceWorker:
         """Pass these inbox rows to the pipeline. Returns each feed's totals of bad input, including them."""
         input_errors = self._input_errors
         if sum(row.size for row in taken) >= ROUND_BYTES:
-            pa.default_memory_pool().release_unused()  # what other threads freed after a large post
+            # Return to the OS the memory that other threads freed after a large post.
+            pa.default_memory_pool().release_unused()
         for page in _chunks(taken, PAGE_BYTES):
             if self.worker.stopping:  # The lease is being given up. The batches stay for its next holder.
                 raise checkpoints.Fenced
@@ -350,7 +358,7 @@ class SourceWorker:
         with services.database.write() as connection:
             report = self._lock_report(connection)
             held = report.get("catching_up", False)
-            # The wait must time out even if no tick succeeds.
+            # The hold on actions during a backlog must expire even if no tick succeeds.
             catching_up = self._backfill.actions_wait(held)
             faults = open_faults(self.source, report)
             if HealthCause.EVALUATION_FAILED in faults.by_name and catching_up == held:

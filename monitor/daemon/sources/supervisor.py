@@ -82,7 +82,10 @@ class Supervisor:
             self._remove(name)
 
     def _hand_over_stalled(self) -> None:
-        """A hung thread cannot be killed and its lease would be renewed, so alert and pass the lease on."""
+        """Raise an alert for each hung worker, and hand its lease over.
+
+        A hung thread cannot be killed, and this replica would otherwise keep renewing its lease.
+        """
         services = self._services
         for name, source_worker in self.source_workers.items():
             if (stalled := source_worker.stalled()) > STALL * services.config.lease:

@@ -52,7 +52,10 @@ def of_removal(name: str, incidents: list[JsonObject]) -> Iterator[ReloadEffect]
 def of_new_measure(
     name: str, start: Start, same_source: bool, incidents: list[JsonObject], lasting: list[JsonObject]
 ) -> Iterator[ReloadEffect]:
-    """The `lasting` incidents stay violations, since the edit only adds a `by`."""
+    """The effects of an edit that changes what a constraint measures.
+
+    `lasting` are the incidents that remain violations, because the edit only adds a field to `by`.
+    """
     yield ReloadEffect("evidence", name, f"{name} measures something else, so {start.clause}")
     outcome = "would stay open, and pass to the first finer slice that has a proof"
     yield from _on_incidents(name, lasting, outcome)
@@ -72,7 +75,10 @@ def of_same_measure(
     incidents: list[JsonObject],
     lapsing: list[JsonObject],
 ) -> Iterator[ReloadEffect]:
-    """The `lapsing` incidents came from an earlier edit, and this one takes their proofs away."""
+    """The effects of an edit that leaves a constraint's measure, and so its evidence, unchanged.
+
+    `lapsing` are the incidents that an earlier edit caused, and whose proofs fail under the new settings.
+    """
     if new_name != name:
         yield ReloadEffect("evidence", name, f"{name} is renamed to {new_name}, and keeps its evidence")
         yield from _on_incidents(name, incidents, f"would close, and open again under {new_name}")

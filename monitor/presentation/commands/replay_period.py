@@ -1,4 +1,4 @@
-"""Sentences about a replay's period. They are needed because its verdicts describe only the end of it."""
+"""Sentences about the whole period of a replay, whose verdicts describe only its end."""
 
 from typing import Protocol
 
@@ -20,7 +20,7 @@ class ReplaySummary(Protocol):
 
 
 def period_note(outcome: ReplaySummary) -> str:
-    """Goes below a table of verdicts. Empty if the input has no times."""
+    """The note that is printed below a replay's table of verdicts. Empty if the input has no times."""
     return f"{incidents_in_period(outcome)}. {scope_of_figures(outcome)}".rstrip() if outcome.period else ""
 
 
@@ -36,7 +36,7 @@ def incidents_in_period(outcome: ReplaySummary) -> str:
 
 
 def scope_of_figures(outcome: ReplaySummary) -> str:
-    """Empty unless some constraint's window is shorter than the period."""
+    """A note that the verdicts cover only the last window. Empty if no window is shorter than the period."""
     if outcome.period is None:
         return ""
     config, (first, last) = outcome.config, outcome.period
