@@ -1,1 +1,1 @@
-"""What the kinds without confidence bounds share: sums over a window, and readings in order."""
+"""Code shared by the kinds that have no confidence bounds: sliding-window sums and ordered readings."""

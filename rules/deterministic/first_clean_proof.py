@@ -20,7 +20,7 @@ class Doubted:
         self.state = Columns(doubted=0)
 
     def cleared(self, series: Ints, is_open: Mask, flips: Ints, clean: Mask) -> Ints:
-        """The rows that give such an incident its first clean proof. The rows must be sorted by series.
+        """The rows that give a doubted incident its first clean proof. Rows must be sorted by series.
 
         `is_open` and `flips` say whether an incident is open after each row, and which rows changed that.
         `clean` marks the rows that prove a violation without doubts.

@@ -37,8 +37,9 @@ class LatestReading(Evidence):
         self._context, self._hold = context, hold if context.timed else 0.0
         self._queue = ReadingQueue(context, needed, more)
         self._values = [f"value{index}" for index in range(len(needed) + len(more))]
-        # The last usable reading, and when its run of equal standings `began`. `broken` says that an unusable
-        # reading followed it, and `muted` that a person resolved its incident.
+        # The state holds each series' last usable reading. `began` is when its standing (BAD, GOOD or UNSURE)
+        # last changed, or when readings resumed after a gap. `broken` says that an unusable reading followed
+        # it, and `muted` that a person resolved its incident.
         blank = dict.fromkeys(["tick", "time", "step", "began", *self._values], np.nan)
         self._state = Columns(open=0, standing=UNSURE, beyond=0, broken=0, muted=0, **blank)
         self._doubted = Doubted()
@@ -57,7 +58,7 @@ class LatestReading(Evidence):
 
     @abstractmethod
     def describe(self, values: Floats) -> list[Reading]:
-        """The estimate and the details of each row of usable values. `known` makes an infinity None."""
+        """The estimate and the details of each row of usable values. `known` turns infinity into None."""
 
     def fold(self, rows: Rows) -> Folded:
         self._state.reserve(rows.series)
@@ -98,7 +99,7 @@ class LatestReading(Evidence):
         standing[muted | ((standing == GOOD) & (broken | rows.beyond))] = UNSURE
 
         next_tick = np.where(ends, np.inf, np.roll(rows.tick, -1))
-        # The kept reading has another standing than before only if the limit was edited.
+        # The stored reading's standing can differ from its stored standing only if the limit was edited.
         edited = starts & (standing != state["standing"][series])
         tick = np.where(edited, np.minimum(next_tick, now), rows.tick)
         after_gap = rows.time - np.roll(rows.time, 1) > self._context.stale_after

@@ -31,7 +31,7 @@ class Readings(NamedTuple):
     time: Floats
     step: Floats
     beyond: Mask
-    """Some field lies outside its declared range."""
+    """Whether some field of the reading lies outside its declared range."""
     values: Floats
     """A column for each expression."""
 
@@ -90,11 +90,11 @@ class ReadingQueue:
         return new
 
     def skip(self, series: Ints) -> None:
-        """Count an unusable reading for each of these."""
+        """Add one to a series' count of unusable readings for each time that it occurs in `series`."""
         np.add.at(self.state["unusable"], series, 1)
 
     def details(self, series: int, broken: bool) -> Details:
-        """What to add to a status about unusable readings; `broken` if the latest was one."""
+        """The status details about a series' unusable readings. `broken` says that its latest is one."""
         count = int(self.state["unusable"][series])
         details: Details = {"unusable": count} if count else {}
         if broken:

@@ -27,7 +27,8 @@ def first_tick(time: Floats, every: float) -> Floats:
 def latch(opens: Mask, closes: Mask, starts: Mask, before: Floats) -> tuple[Mask, Ints]:
     """A set-reset latch for each run: whether it is open after each row, and the rows that changed that.
 
-    A row that neither `opens` nor `closes` keeps the state. `before` is each row's run's initial state.
+    `starts` marks the first row of each run. A row that neither `opens` nor `closes` keeps the state, and one
+    that does both opens it. `before` gives, for each row, the state before its run began.
     """
     decided = last_marked_or_first(opens | closes, starts)
     state = opens[decided] | (~closes[decided] & (before > 0))
@@ -35,9 +36,11 @@ def latch(opens: Mask, closes: Mask, starts: Mask, before: Floats) -> tuple[Mask
 
 
 def sliding(operation: np.ufunc, values: Floats, length: int, ends: Ints) -> Floats:
-    """`operation` over the `length` values up to each of `ends`, in a time that does not depend on it.
+    """Reduce each window of `length` values with `operation`, at a cost that does not grow with `length`.
 
-    A window is the tail of one block and the head of the next, so no value outside it costs precision.
+    `ends` holds the index of each window's last value, and must be at least `length - 1`. The values are cut
+    into blocks of `length`, so that a window is the tail of one block and the head of the next. Nothing is
+    subtracted, so a huge value outside a window cannot spoil its precision.
     """
     if 0 < len(ends) * length <= 4 * len(values):  # as in a live tick, where windows are few
         windows = np.lib.stride_tricks.sliding_window_view(values, length)

@@ -77,7 +77,11 @@ class SlidingWindow:
         self.totals.reserve(rows.series)
 
     def advance(self, now: float, clock: Floats) -> Moves | None:
-        """Take in what was added and let time pass. No row counts before its series' `clock`."""
+        """Add the queued rows, remove the cells that have expired by `now`, and return those changes.
+
+        `clock` is indexed by series, and a row with an earlier tick is moved up to it. The result is None if
+        no cell was added or expired.
+        """
         new = _joined(self._new)
         self._new.clear()
         new["tick"] = np.minimum(np.maximum(new["tick"], clock[new["series"]]), now)
@@ -119,7 +123,7 @@ class SlidingWindow:
         return self._saved.dump({key: self._blocks.get(key) for key in changed})
 
     def load(self, parts: dict[str, bytes]) -> None:
-        """The window may have been edited, and with it the grain and the blocks."""
+        """Restore the cells, and recompute their slots and blocks, since the window may have been edited."""
         blocks = self._saved.load(parts, _CELL.names or ())
         cells = _joined(list(blocks.values()))
         cells = cells[np.lexsort((cells["tick"], cells["slot"], cells["series"]))]
@@ -198,7 +202,10 @@ def _moves(new: WindowCells, gone: WindowCells, left_at: Floats) -> Moves:
 
 
 def doubts(n: float, unusable: float, beyond: float) -> Details:
-    """The details about a window's bad values. They have a summary if too many are bad for it to hold."""
+    """The status details about a window's unusable and out-of-range values.
+
+    They include a summary only if there are too many such values for the constraint to hold.
+    """
     details: Details = {}
     if unusable > 0.5:
         details["unusable"] = round(unusable)

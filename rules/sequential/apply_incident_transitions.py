@@ -18,7 +18,10 @@ from rules.wording.closing_reasons import USUAL_BURST
 
 
 class IncidentChanges:
-    """In each method, `looks` holds at most one look for each series, and `limit` is indexed by series."""
+    """Opens, updates and closes the incidents of one batch.
+
+    In each method, `looks` holds at most one look for each series, and `limit` is indexed by series.
+    """
 
     def __init__(self, batch: BatchLooks, tests: IncidentConditions) -> None:
         self._batch, self._tests, self._evidence = batch, tests, batch.evidence

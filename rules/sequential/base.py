@@ -28,7 +28,11 @@ from rules.stats.spans.time_buckets import Cells, TimeBuckets
 from rules.stats.sufficient_statistics import Points, accumulate, width
 
 Sums: TypeAlias = Callable[[Points, Mask | slice, Ints, int], Floats]
-"""Sums points into cells. Arguments: the points, their selection, their cells, the number of cells."""
+"""A function that sums points into cells, and returns one row for each cell.
+
+Its arguments are the points, the mask or slice that selected them from the original points, each point's cell
+number, and the number of cells.
+"""
 
 
 class Finding(NamedTuple):
@@ -37,7 +41,7 @@ class Finding(NamedTuple):
     proof: Proof
     details: Details
     level: float | None = None
-    """The estimate in the unit that is tested, if the proof reports another, as a quantile's does."""
+    """The estimate in the tested unit, if the proof reports it in another unit, as for a quantile."""
 
 
 class SequentialTest(SpanStatistics, Evidence):
@@ -114,7 +118,10 @@ class SequentialTest(SpanStatistics, Evidence):
 
     @abstractmethod
     def recovery_evidence(self, looks: Looks, side: int, limit: Floats) -> Floats:
-        """The same against the null hypothesis that it is broken, with unusable values at their worst."""
+        """As `violation_evidence`, but against the null hypothesis that the limit is broken.
+
+        Unusable values count as the worst possible, so that they cannot help to prove a recovery.
+        """
 
     @abstractmethod
     def prove(self, looks: Looks, side: int, limit: Floats, heaviest: Ints) -> list[Finding]:
@@ -217,10 +224,11 @@ class SequentialTest(SpanStatistics, Evidence):
         part: str = "",
         weight: Floats | float = 1,
     ) -> dict[int, Points]:
-        """Add points, except those from before their series' cutoff. Returns them as each side tests them.
+        """Add points to the time buckets, except those from before their series' cutoff.
 
-        `units_of` gives each point's unit, directly or through its row. `weight` is how many events a sampled
-        label stands for.
+        Returns the points for each side of the limit, with their counts after any thinning. `units_of` gives
+        each point's unit, directly or through its row. `weight` is how many events a sampled label stands
+        for.
         """
 
         def add_to(time_buckets: TimeBuckets, points: Points, chosen: Mask | None) -> None:
@@ -327,7 +335,10 @@ class SequentialTest(SpanStatistics, Evidence):
         return self.allowance.bursty(SeriesTicks(series, np.full(len(series), now)))
 
     def settle(self, now: float) -> None:
-        """In place of `judge`, for a test that only supplies figures and has no `unit`: store new events."""
+        """Store the new events without judging them.
+
+        A test that only supplies figures calls this in place of `judge`. It must have no `unit`.
+        """
         if (new := self.time_buckets.take_new(now)) is not None:
             self.time_buckets.settle(new, self.cutoffs)
 

@@ -95,7 +95,7 @@ class BatchLooks:
         return MaturedSpanSums(self.span_sums, self.evidence.spans, self.evidence.context.maturity.wait)
 
     def tested(self, looks: Looks, side: int) -> Looks:
-        """The same looks at the events that must prove a violation: under `unit`, the thinned ones."""
+        """The same looks, over the events that must prove a violation. Under `unit`, those are thinned."""
         return looks._replace(span_sums=looks.span_sums.over(self.tested_sums(side)))
 
     def tested_sums(self, side: int) -> SpanSums:
@@ -115,5 +115,8 @@ class BatchLooks:
         return self.evidence.spans.bucket(self._state["floor"])
 
     def limit_end(self, side: int) -> Floats:
-        """One end of the limit, for every series; infinite if an edit removed that of an open incident."""
+        """The limit on this side, repeated for every series.
+
+        It is infinite if the limit has no such side, as when an edit removed the side of an open incident.
+        """
         return np.full(len(self._state), self.evidence.limit.sides.get(side, side * np.inf))

@@ -36,7 +36,10 @@ class Excursions:
         return found
 
     def note_bursts(self, first: Floats, horizon: float) -> None:
-        """Collect the unusual bursts up to `horizon` that precede their series' next change, at `first`."""
+        """Collect the unusual bursts up to the tick `horizon` that come before their series' next change.
+
+        `first` is indexed by series, and holds the tick of that change.
+        """
         for side, found in self._tests.unusual.items():
             if not any(len(some.series) for some in found):
                 continue

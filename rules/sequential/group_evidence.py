@@ -63,7 +63,7 @@ class GroupTest(SequentialTest):
         """The details of a proof about the groups in these two slots. `stats` has a row for every slot."""
 
     def pair_cost(self, slots: Ints, groups: Ints) -> Floats:
-        """What each pair's alpha is divided by, given the higher of its slots and the number of groups."""
+        """The divisor of each pair's alpha, given the higher of its two slots and the number of groups."""
         return np.ones(np.broadcast(slots, groups).shape)
 
     def incident_pair(self, series: Ints, side: int) -> Ints:
@@ -98,7 +98,7 @@ class GroupTest(SequentialTest):
         return side * self.contrast.from_figure(figure)
 
     def compared(self, series: Ints, side: int, recovery: bool) -> Iterator[tuple[Ints, Ints]]:
-        """A recovery depends only on the pair that the incident is about."""
+        """Yield all of each series' groups, or for a recovery only the pair that its incident is about."""
         for part, accumulators in self.blocks(series):
             if recovery and not self.signed:
                 pair = self.incident_pair(series[part], side)
@@ -181,7 +181,11 @@ class GroupTest(SequentialTest):
         return logsumexp(log_alpha + bound[np.cumsum(differs) - 1].reshape(differs.shape)) >= -0.01
 
     def recovery_evidence(self, looks: Looks, side: int, limit: Floats) -> Floats:
-        """The incident's pair must be proved within the limit, in a span where no pair's e-value passes 1."""
+        """By look and span, the evidence that the incident's pair of groups is back within the limit.
+
+        Unless the test is signed, a span counts only if its e-values for a violation, summed over pairs, are
+        at most 1. So an incident does not close while another pair looks too far apart.
+        """
         evidence, spans = np.full(looks.starts.shape, -np.inf), looks.starts.shape[1]
         for part, accumulators, stats, log_alpha, distance in self._look_blocks(looks, side, limit):
             slots, every = self.incident_pair(looks.series[part], side), np.arange(len(part))
@@ -346,7 +350,10 @@ class GroupTest(SequentialTest):
 
 
 def cell_log_e_values(side: int, null_mean: Floats, recovery: bool) -> CellLogEValues:
-    """The increments of one group's CUSUM. For a recovery, unusable values count against the bet."""
+    """A function that gives one group's CUSUM increments, which are the log e-values of its cells.
+
+    For a recovery, unusable values count as the end of the range that weakens the evidence.
+    """
 
     def increments(accumulator: Ints, sums: Floats) -> Floats:
         stats = at_worst(sums, -side) if recovery else sums

@@ -49,7 +49,11 @@ def read_groups(test: GroupTest, series: Ints, now: float) -> list[GroupReading]
 
 
 class _Extremes(NamedTuple):
-    """For each series, the distance between its groups. A pair holds the top slots and the bottom slots."""
+    """For each series, the distance between its groups, and which groups lie furthest apart.
+
+    A pair is two arrays with one entry for each series: the slot of the top group, and that of the bottom
+    one.
+    """
 
     figures: Floats
     """The estimate, the lower bound and the upper bound, in the unit that users see."""

@@ -15,7 +15,7 @@ NEGLIGIBLE = -9.0  # a term whose log is below this is left out of the sum
 
 
 class PairTerms(NamedTuple):
-    """Each array has one entry, or row, for each term."""
+    """Terms of an e-value, each for one pair of groups in one span. Each array has a row for each term."""
 
     look: Ints
     span: Ints

@@ -51,7 +51,11 @@ def more_events(growth: Floats, n: Floats) -> Floats:
 
 
 def needs_beside_fixed_error(reading: Reading, margin: float, error: float) -> int | None:
-    """How many more events would narrow the bounds to `margin`, if the part `error` of them never shrinks."""
+    """How many more events would narrow the half-width of the bounds to `margin`, or None if unknown.
+
+    `error` is the part of the half-width that more events cannot reduce, such as a reference's sampling
+    error. The result is also None if that alone is at least `margin`.
+    """
     if reading.lower is None or reading.upper is None or margin <= error or not reading.details.get("needs"):
         return None
     own_variance = max(((reading.upper - reading.lower) / 2) ** 2 - error**2, 0)

@@ -55,7 +55,10 @@ class IncidentConditions:
         return possible
 
     def opens(self, side: int, limit: Floats, looks: Looks) -> Mask:
-        """As `proved`. It also adds to `unusual`."""
+        """As `proved`. It also records in `unusual` the proofs that only the burst allowance holds back.
+
+        Of those, only the ones with an unusually large burst are recorded.
+        """
         beyond, unusual = self._beyond_allowance(side, limit, looks)
         proved = self.proved_if_independent(side, limit, looks, beyond | unusual)
         self.unusual[side].append(looks.steps.where(proved & ~beyond))

@@ -20,7 +20,10 @@ from rules.stats.spans.span_sum_queries import SpanSums
 
 
 class _Hits(NamedTuple):
-    """Each series' first step that passed one test, and how to apply those that no other test precedes."""
+    """Each series' first step that passed one test, and the function that applies the resulting change.
+
+    The function is called only for the steps that turn out to be their series' earliest hit in any test.
+    """
 
     steps: SeriesTicks
     apply: Callable[[SeriesTicks], list[Change]]
@@ -41,7 +44,10 @@ class _TestToRun(NamedTuple):
 
 
 class ChangeSearch:
-    """New cells may cover many ticks. Each round finds every series' next change, and applies it."""
+    """Finds the changes in a batch that may cover many ticks.
+
+    It works in rounds. Each round finds every series' next change and applies it.
+    """
 
     def __init__(self, batch: BatchLooks) -> None:
         self._batch, self._evidence, self._state = batch, batch.evidence, batch.evidence.state
@@ -90,7 +96,10 @@ class ChangeSearch:
         return first, [hits for search in self._searches(steps) for hits in self._run(search, steps, first)]
 
     def _searches(self, steps: SeriesTicks) -> Iterator[_TestToRun]:
-        """The tests that apply to each step, given its series' state. At the same tick, the earlier wins."""
+        """Yield the tests that apply to each step, given its series' state.
+
+        If two tests pass at the same tick, the one that is yielded first takes effect.
+        """
         evidence, state, tests, incidents = self._evidence, self._state, self._tests, self._incidents
         sides, end, cutoff = evidence.limit.sides, self._batch.limit_end, self._batch.cutoff()
         open_side = state["side"][steps.series]

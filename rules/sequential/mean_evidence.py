@@ -30,7 +30,11 @@ class MeanTest(SequentialTest):
 
     mixes_starts = True
     units_per_point = 1
-    """It is 2 where a point is a pair. That enters both its units' clusters, which halves the residuals."""
+    """The number of units that one point belongs to, which is 2 where a point is a pair.
+
+    A pair is added to the clusters of both its units. That doubles the total count and so halves the
+    residuals, which this factor undoes.
+    """
     audited = False
     """Whether a missing value is an audit that may yet be answered."""
 
@@ -132,7 +136,7 @@ class MeanTest(SequentialTest):
     def worth_testing(
         self, span_sums: SpanSums, steps: SeriesTicks, side: int, limit: Floats, since: Floats, recovery: bool
     ) -> Mask:
-        """No span's e-value exceeds the CUSUM, which one pass computes for every tick."""
+        """Screen the steps with the CUSUM, which bounds every span's log e-value and takes only one pass."""
         if steps.too_few_to_screen:
             return np.ones(len(steps.series), bool)
         mean, direction = self.scale.clipped(limit), -side if recovery else side

@@ -220,7 +220,7 @@ class MeanInputs:
         return points, rows, x
 
     def weighed(self, rows: Rows) -> tuple[Floats, Floats]:
-        """Of a metric, each row's scaled value and its weight, which is 0 if the metric leaves it out."""
+        """For a named metric, each row's scaled value and weight. A row that it leaves out has weight 0."""
         assert isinstance(self._of, NamedMetric)
         value, weight = self._of.values(rows.frame, self._schema)
         with np.errstate(over="ignore"):

@@ -21,7 +21,10 @@ from rules.spec.source_schema import Range, Schema
 
 
 def mean_figure(of: Measured, declared: Range | None, schema: Schema) -> IntervalFigure:
-    """Values are clipped to their range, as in a status. A macro average has no estimate."""
+    """Define how a mean or a named metric is estimated and bounded over each interval.
+
+    Values are clipped to their range, as in a status. A macro average gets no estimate.
+    """
     low, high = scale_of(of, declared, schema) or (0, math.inf)
     power = 2 if isinstance(of, NamedMetric) and of.name == "rmse" else 1
 

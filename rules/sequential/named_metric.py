@@ -69,7 +69,10 @@ class NamedMetric(Settings):
         return f"{'macro ' * bool(self.average)}{name} of {self.predicted} against {self.actual}{which}"
 
     def expression(self) -> Expression:
-        """The error, or else whether the prediction is right. It reads all that the metric does."""
+        """An expression for the absolute error, or for a classifier whether the prediction is right.
+
+        It uses every field that the metric does, so it stands in for the metric when fields are checked.
+        """
         predicted, actual = (one.field or f"({one})" for one in (self.predicted, self.actual))
         numeric = self.name in (*ERRORS, "brier")
         return Expression(f"abs({predicted} - {actual})" if numeric else f"{predicted} == {actual}")
@@ -80,7 +83,7 @@ class NamedMetric(Settings):
 
     @property
     def counts_only(self) -> str | None:
-        """The events that it counts, as in `actually positive`, unless that is all of them."""
+        """Words for the events that the metric counts, such as `actually positive`; None if it counts all."""
         if self.name not in _PER_CLASS or self.average:
             return None
         return f"{_PER_CLASS[self.name]} {'positive' if self.class_ is None else self.class_}"
@@ -105,7 +108,7 @@ class NamedMetric(Settings):
         return RootScale(0, largest) if self.name == "rmse" else Scale(0, largest)
 
     def problems(self, declared: Range | None, schema: Schema, path: KeyPath) -> Iterator[Problem]:
-        """Call it only once `expression` has passed its own checks."""
+        """Mistakes in the range or the classes. Call it only after `expression` has passed its own checks."""
         if declared and self.name in ERRORS and declared[0]:
             yield Problem(("range",), "this is the range of an error's size, so write [0, largest]")
         elif declared not in (None, (0, 1)) and self.name not in ERRORS:
@@ -135,7 +138,8 @@ class NamedMetric(Settings):
             usable = (chance >= 0) & (chance <= 1) & (self._classes(self.actual, frame, schema) != _UNKNOWN)
             return np.where(usable, found**2, np.nan), ones
         if self.name == "accuracy":
-            # Beside a bool, a number other than 0 or 1 is a score and no class.
+            # When a number is compared with a bool, any value but 0 or 1 is likely a score, so it is
+            # unusable.
             if {one.type(schema.all_fields) for one in (self.predicted, self.actual)} == {"bool", "number"}:
                 found = np.where(np.minimum(*self.classes_of(frame, schema)) == _UNKNOWN, np.nan, found)
             return found, ones
@@ -149,7 +153,11 @@ class NamedMetric(Settings):
     def hits_and_weight(
         self, both: Floats, predicted: Floats, actual: Floats, total: Floats
     ) -> tuple[Floats, Floats]:
-        """A class's numerator and denominator, from how many events were predicted as it and belong to it."""
+        """The numerator and the denominator of the metric for one class.
+
+        The arguments count the events that were predicted as the class, those that actually belong to it,
+        those for which both are true, and all events.
+        """
         if self.name == "false_positive_rate":
             return predicted - both, total - actual
         return both, {"precision": predicted, "recall": actual, "f1": (predicted + actual) / 2}[self.name]

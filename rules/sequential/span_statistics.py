@@ -1,4 +1,4 @@
-"""How a sequential test's stored sums make up its series, and the statistics of their spans."""
+"""Maps a sequential test's series to their accumulators, and its stored sums to the statistics of spans."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -42,9 +42,10 @@ class SpanStatistics(ABC):
 
     @abstractmethod
     def overshoot(self, low: Floats, high: Floats, side: int, limit: Floats) -> Floats:
-        """The least that a series lies beyond the limit, if its scaled means are from `low` to `high`.
+        """The smallest excess over the limit that is possible if each scaled mean is from `low` to `high`.
 
-        The last axis holds the accumulators that `compared` gives. One with no events has NaN.
+        It is negative if the series may be within the limit. The last axis of `low` and `high` holds the
+        accumulators that `compared` gives. An accumulator with no events has NaN.
         """
 
     def moments(self, sums: Floats, side: int) -> Floats:

@@ -133,7 +133,7 @@ class WeightedMeanTest(MeanTest):
         return np.column_stack([sufficient_statistics.accumulate(points, cell, cells, True), grid])
 
     def moments(self, sums: Floats, side: int) -> Floats:
-        """A label drawn with chance p stands for 1 / p events."""
+        """As in `SpanStatistics`, with a label that was drawn with probability p weighted by 1 / p."""
         x = self._column_values()
         w, mass = _column_weights(x), sums[..., COUNTS:] * ~np.isnan(x)
         x = np.nan_to_num(x)
@@ -177,7 +177,7 @@ class WeightedMeanTest(MeanTest):
         return self._grid_evidence(looks, self._worst(side), -side, limit)
 
     def ceiling(self, series: Ints, new: Cells) -> Floats:
-        """The count and the sum of weighted labels give no bound."""
+        """Return infinity, which screens nothing out, since `Ceiling` does not apply to weighted labels."""
         return np.full(len(series), np.inf)
 
     def worth_testing(

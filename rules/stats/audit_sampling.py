@@ -47,6 +47,8 @@ class Pace:
 
         `oldest` is the time of the oldest arriving event. After a week with no events, the pace starts afresh
         from it.
+
+        `time` must not lie in an earlier hour than in the previous call.
         """
         hours_passed = int(min(time // HOUR - self.hour, _WEEK_HOURS + 1))
         self.events, self.spent = (
@@ -79,7 +81,7 @@ class Pace:
         return base
 
     def count(self, chances: Floats) -> None:
-        """Count new events, which were sampled with these probabilities."""
+        """Add new events to the current hour's counts. `chances` holds each one's probability of an audit."""
         self.events[0] += len(chances)
         # Added one by one, so that no rounding depends on how the events were cut into batches.
         self.spent[0] = np.cumsum(np.append(self.spent[0], chances))[-1]
@@ -104,6 +106,8 @@ class Guide:
 
     The proxy is a cheap score, such as a judge model's, that is known before an event is labelled. The
     default guide gives every value the same worth.
+
+    `knots` must be in ascending order, and `worth` has one entry for each knot.
     """
 
     knots: Floats = field(default_factory=lambda: np.zeros(1))

@@ -17,6 +17,8 @@ def long_run_variance(batches: Floats) -> Floats:
 
     `batches` holds batch means, with the axes (series, batch) and an even number of batches. Fast noise can
     hide slow noise, so the estimate is repeated on pairs of batches, and the larger result is returned.
+
+    There must be at least four batches, in order of time.
     """
     variance = _autoregressive(batches)
     if batches.shape[1] < 2 * _FEWEST_PAIRS:

@@ -90,6 +90,8 @@ def furthest_rejected(
     For side +1 that is a lower confidence bound. The axes are those of `span_evidence`, and `null_mean` must
     be rejected. The result is the mean at which the evidence, summed over spans and fractions, falls to 0.
     That sum is convex in the mean, so Newton's method from `null_mean` never overshoots.
+
+    There must be at least one look.
     """
     fractions, n = FRACTIONS[side], stats[..., N, None]
     weighted_payoffs = log_payoffs(stats, side) + log_alpha[..., None] + log_weights  # look, span, fraction

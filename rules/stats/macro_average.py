@@ -22,7 +22,10 @@ class ClassLayout(NamedTuple):
 
     classes: int
     shared: int = 1
-    """For how many classes one event counts: all but its own in a false positive rate, and else one."""
+    """The number of classes in whose count one event appears.
+
+    In a false positive rate that is every class but the event's own. In other metrics it is 1.
+    """
 
     @property
     def width(self) -> int:
@@ -45,7 +48,8 @@ class ClassLayout(NamedTuple):
     def statistics(self, sums: Floats) -> Floats:
         """The sufficient statistics of the macro average, from a span's stored sums.
 
-        Every class counts as many events as the smallest, so they hold no events while any class has none.
+        Each class is weighted down to the count of the smallest class. The result therefore has a count of 0
+        while any class has no events.
         """
         stats = sums[..., :COUNTS].copy()
         stats[..., N] = np.maximum(self.counts(sums).min(axis=-1), 0) * self.classes / self.shared

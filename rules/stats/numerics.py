@@ -63,6 +63,8 @@ def isotonic(x: Floats, y: Floats) -> Floats:
 
     It rises if y is positively correlated with the rank of x, and otherwise falls. The result has two rows,
     with a column for each pooled block: the block's mean x, and its mean y.
+
+    `x` and `y` must be finite, of equal length and not empty. They need not be sorted.
     """
     levels, index, counts = np.unique(x, return_inverse=True, return_counts=True)
     rank = np.cumsum(counts)[index] - counts[index] / 2

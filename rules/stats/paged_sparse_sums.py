@@ -97,7 +97,7 @@ class KeyedSums:
             self._merge(number, new.take(some))
 
     def move(self, page: int, into: int) -> None:
-        """Add one page's sums to another page, and discard the first."""
+        """Add the sums of `page`, which must exist, to a different page `into`, and discard `page`."""
         self._merge(into, self.pages[page].rows)
         self.discard(page)
 
@@ -148,7 +148,7 @@ class Expiry(SinglePart):
     def due(self, now: float, after: float) -> list[int]:
         """Return, and stop tracking, the pages that have not changed for more than `after` seconds.
 
-        A change counts from the first call after it.
+        A page that was added to `used` is taken to have changed at the `now` of the next call.
         """
         self._last |= dict.fromkeys(self.used, now)
         due = [page for page, last in self._last.items() if last < now - after]

@@ -85,6 +85,8 @@ class Contrast(NamedTuple):
         To save work, a result below `negligible` may be returned as minus infinity.
 
         The minimum lies where the means are exactly `distance` apart, so it is a search over the bottom mean.
+
+        In each pair, at least one of the two groups must have values.
         """
         slope, offset = self.linear_form(distance)
         top_payoffs, bottom_payoffs = weighted_payoffs(top, 1), weighted_payoffs(bottom, -1)
@@ -131,7 +133,7 @@ class Contrast(NamedTuple):
         return least
 
     def own_error(self, stats: Floats, log_alpha: Floats) -> Floats:
-        """How uncertain a difference stays because of this group, however large the other one grows.
+        """The uncertainty that this group adds to a difference, however large the other group grows.
 
         That is the larger distance from its mean to its two bounds, in the original unit. The bounds are
         those of the last split, in which this group supplies the whole rejection threshold.
@@ -170,6 +172,8 @@ def split_bounds(stats: Floats, log_alpha: Floats, side: int) -> Floats:
     this group supplies one part of that. `_SPLITS` leaves out 0, so two groups' parts that are paired in
     reverse order add up to a little over 1, and cover every split between those that are tried. An upper
     bound comes from betting that the mean is lower. A group with no values gets the end of the range.
+
+    `log_alpha` broadcasts against the leading axes of `stats`.
     """
     # A group's log e-value is never below `_LOG_NO_BET`, so only the rest of the threshold is split.
     log_thresholds = _LOG_NO_BET + _SPLITS * (-log_alpha[..., None] - 2 * _LOG_NO_BET)

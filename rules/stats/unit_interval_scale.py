@@ -8,7 +8,7 @@ from rules.core.frame import Floats
 
 
 class Scale(NamedTuple):
-    """The range of a value, which is mapped onto [0, 1]."""
+    """The range of a value, which is mapped onto [0, 1]. `high` must be greater than `low`."""
 
     low: float = 0.0
     high: float = 1.0
@@ -28,7 +28,7 @@ class Scale(NamedTuple):
 
 
 class RootScale(Scale):
-    """For a root mean square of values from 0: their squares are mapped onto [0, 1]."""
+    """The scale for a root mean square, which maps the squares of the values onto [0, 1]. `low` must be 0."""
 
     def scaled(self, value: Floats | float) -> Floats:
         """The square of each value's position in the range."""

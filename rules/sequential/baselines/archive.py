@@ -33,9 +33,9 @@ class EvenSpans(Spans):
 
 
 class Archive(Composite):
-    """Each slice has a numbered *entry*, which is its accumulator in `buckets`.
+    """Stores sums by slice and time. Each slice has a numbered *entry*, its accumulator in `buckets`.
 
-    Between `open` and `close`, `sums` gives the state at any tick that the new cells cover.
+    Between `open` and `close`, `sums` can be queried as of any tick that the new cells cover.
     """
 
     def __init__(self, spans: Spans, width: int) -> None:
@@ -66,7 +66,8 @@ class Archive(Composite):
 
     @cached_property
     def sums(self) -> SpanSums:
-        # An empty cell that is older than any tick makes the settled cells count at all of them.
+        # `SpanSums` treats settled cells as arriving at the first tick of its new cells. An empty cell with a
+        # very early tick therefore makes them visible at every tick.
         zeros = np.zeros((1, self.buckets.width))
         first = Cells(np.array([NO_ENTRY - 1]), np.zeros(1), np.array([LONG_AGO]), zeros)
         kept = self.buckets.kept(np.array(sorted(self._keys), np.int64))

@@ -1,4 +1,4 @@
-"""One evidence's link to its baselines, which it either keeps or borrows from another."""
+"""Links a sequential test to its baselines, which it either owns or borrows from another test."""
 
 from functools import partial
 from typing import Self
@@ -14,7 +14,10 @@ from rules.stats.sufficient_statistics import Points
 
 
 class BaselineLink:
-    """Also pins each open incident to its baseline. `state` is that of the sequential test."""
+    """Gives one test its baselines, and keeps an open incident on the version that it was proved against.
+
+    `state` is the test's own state, by series.
+    """
 
     def __init__(self, baselines: Baselines, state: Columns) -> None:
         self.baselines, self._state, self.borrowed = baselines, state, False
@@ -29,11 +32,11 @@ class BaselineLink:
         self.baselines, self.borrowed = other.baselines, True
 
     def archive(self, points: Points, sums: Sums) -> None:
-        """Keep points whose accumulators are entries."""
+        """Add points to the archive. Each point's `accumulator` must be the number of an archive entry."""
         self.baselines.archive.buckets.enter(points, partial(sums, points, slice(None)))
 
     def entries(self, series: Ints, tick: Floats) -> Ints:
-        """The entry that each look is compared with. An open incident keeps the version that proved it."""
+        """The archive entry that each look is compared with. An open incident keeps its pinned version."""
         self._state.reserve(series)
         violated = self._state["side"] != 0
         entries = self.baselines.entries(series, tick, np.flatnonzero(violated))
@@ -47,7 +50,10 @@ class BaselineLink:
         self._pinned["entry"][series] = entries
 
     def forget(self, series: Ints) -> Ints:
-        """Call it once the test has forgotten these series. Returns the entries that were dropped."""
+        """Unpin these series, drop the archive entries that are no longer needed, and return those entries.
+
+        Call it after the test has cleared the series from its own state.
+        """
         self._pinned.clear(series)
         self.baselines.forget_lookups()
         if self.borrowed:

@@ -42,7 +42,7 @@ class Baselines(ABC):
         """The baseline's sums, with the axes (look, span, column). `until` is as in `SpanSums.until`."""
 
     def name(self, entry: int) -> str:
-        """Where a figure is from, as in `in the reference`."""
+        """The words that name this entry's baseline in a summary, such as `in the reference`."""
         version = self.archive.key(entry)[0] if self._constraint.uses_releases else None
         return baseline_name(self._constraint, self._context.schema, version)
 
@@ -53,7 +53,7 @@ class Baselines(ABC):
         return self.why_none_is_needed(series) or empty_baseline(constraint, schema, bool(other_fields))
 
     def why_none_is_needed(self, series: int) -> str | None:
-        """A sentence on why it is no fault that this series has no baseline, if that is so."""
+        """A sentence that explains why this series is expected to have no baseline, or None if it is not."""
         return None
 
     def key(self, series: int) -> Key:
@@ -75,7 +75,10 @@ class Baselines(ABC):
         return np.full(len(series), LONG_AGO), np.full(len(series), np.inf)
 
     def present(self, series: Ints, entries: Ints, clock: float, enough: float) -> tuple[Floats, Floats]:
-        """As `period`, for events of the time `clock`. It may be shorter if it still holds `enough`."""
+        """The start and the end of the baseline for events at the time `clock`.
+
+        A subclass may return a shorter period than `period` does, as long as it holds `enough` events.
+        """
         return self.period(series, entries, np.full(len(series), np.inf))
 
     def earliest(self, series: Ints) -> Floats:
@@ -97,7 +100,7 @@ class Baselines(ABC):
         return self._looked_up("own", series, lambda key: self.archive.entries.get(key, NO_ENTRY))
 
     def _looked_up(self, name: Hashable, series: Ints, of_key: Callable[[Key], int]) -> Ints:
-        """A number for each series. It is computed once for each `name`, until the entries change."""
+        """The result of `of_key` for each series' key. It is cached under `name` until the entries change."""
         if self._revision != self.archive.revision:
             self.forget_lookups()
         known = self._lookups.get(name, np.zeros(0, np.int64))
@@ -109,7 +112,7 @@ class Baselines(ABC):
 
 
 class FromReference(Baselines):
-    """One reference serves all versions, so its slices leave the version out."""
+    """Compares each series with a frozen reference. All versions share it, so its keys omit the version."""
 
     def __init__(self, constraint: Compared, context: Context, width: int) -> None:
         super().__init__(constraint, context, Archive(EvenSpans(1, 1), width))
@@ -121,7 +124,10 @@ class FromReference(Baselines):
         return tuple(values[name] for name in self._fields)
 
     def restart(self, reference: Rows) -> Rows:
-        """Empty the archive, and return the rows of the largest slices, with entries as their series."""
+        """Empty the archive, and create entries for the largest slices of a new reference.
+
+        Returns the rows of those slices, with each row's entry in place of its series.
+        """
         self.archive.drop(np.array(list(self.archive.entries.values()), np.int64))
         codes, keys = slice_keys(reference.frame, self._fields)
         entries = np.full(len(keys), NO_ENTRY)
@@ -192,7 +198,7 @@ class FromPreviousVersion(Baselines):
         return chosen
 
     def _previous_entries(self, series: Ints, tick: Floats, in_incident: set[str]) -> Ints:
-        """For the looks of one version."""
+        """The previous version's entry for each look, or `NO_ENTRY`. All looks must be of one version."""
         version, candidates = self._version(int(series[0])), []
 
         def state_of(earlier: str) -> tuple[Mask, Mask]:
@@ -216,7 +222,8 @@ class FromPreviousVersion(Baselines):
     def sums(self, series: Ints, entries: Ints, tick: Floats, starts: Floats, until: Floats | None) -> Floats:
         archive, own = self.archive, self._find(series)
         oldest = self.period(series, entries, tick)[0][:, None]
-        # A canary is compared from its own start, or it would be blamed for the time of day.
+        # Start the baseline no earlier than the new version's first event. Otherwise the two would cover
+        # different times of day, and that difference would be blamed on the new version.
         starts = np.maximum(starts, np.nan_to_num(archive.began(own), posinf=0)[:, None])
 
         def stored_starts(some: Ints) -> Floats:
@@ -229,7 +236,7 @@ class FromPreviousVersion(Baselines):
                 return found
             return found - sums.sums(some, tick, np.maximum(first, until[:, None]))
 
-        # The same span serves if the previous version has enough events in it, and otherwise its last window.
+        # Use the previous version's events in the same span if there are enough, and else its last window.
         counts, same = archive.sums.counts, np.maximum(stored_starts(entries), oldest)
         own_events = events(in_span(counts, own, stored_starts(own)))
         beside = events(in_span(counts, entries, same)) >= BESIDE * own_events
@@ -273,7 +280,10 @@ def with_share(constraint: Compared, share: float) -> Compared:
 def baselines_of(
     constraint: Compared, context: Context, width: int, spans: Spans, buckets: int = _PAST_BUCKETS
 ) -> Baselines:
-    """`buckets` is into how many parts the time `ago` is cut."""
+    """Create the baselines for the constraint's form of `compared_with`.
+
+    `buckets` applies only to `ago`, and is the number of time buckets into which that interval is divided.
+    """
     if isinstance(constraint.compared_with, Ago):
         return FromPast(constraint, context, width, constraint.compared_with.ago, buckets)
     if constraint.uses_reference:

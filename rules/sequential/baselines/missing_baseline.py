@@ -10,14 +10,18 @@ from rules.wording.baselines import NOT_IN_REFERENCE, BothFigures, Figure
 
 
 def groups(n: Sequence[float], figures: Sequence[float | None]) -> BothFigures:
-    """The form of `details.groups`, from the figures of the series and of its baseline."""
+    """Build `details.groups` from the counts and figures of the series and of its baseline, in that order."""
     return group_details((NOW, BASELINE), n, figures)
 
 
 def without_baseline(
     words: Figure, both: BothFigures, baselines: Baselines, series: int, since: float | None
 ) -> Reading:
-    """A first version holds, so that it stops no rollout. A reference that lacks a slice is a blind spot."""
+    """The reading of a series whose baseline has no events.
+
+    A first version has nothing to be compared with, so it holds once it has events, and does not block a
+    rollout. A slice that a reference lacks is reported as a blind spot.
+    """
     n = both[NOW]["n"]
     summary = baselines.why_none(series) + (f" {words.alone(both[NOW])}." if n else "")
     obstacle = NOT_IN_REFERENCE if isinstance(baselines, FromReference) else None

@@ -38,7 +38,7 @@ from rules.stats.sufficient_statistics import COUNTS, SUM, N, Points, for_clean_
 from rules.stats.two_sample import Contrast, mean
 from rules.wording.baselines import Figure
 
-BASELINE = -2  # stands in the second slot of every series
+BASELINE = -2  # the placeholder accumulator in each series' second slot, which is its baseline
 _LATEST = np.array([np.inf])
 
 
@@ -51,18 +51,19 @@ class PointBatch(NamedTuple):
 
 
 def by_chance(rows: Rows) -> Rows:
-    """Sampled labels, each as the fraction of an event that makes all events count alike.
+    """Weight sampled labels by inverse probability, so that they represent all events equally.
 
-    A label that was drawn with chance p, when no event's was below f, counts as f / p of an event.
+    A label that was drawn with probability p, when the lowest possible was f, counts as f / p of an event.
     """
     share = np.minimum(numbers(rows.frame, FLOOR) / numbers(rows.frame, CHANCE), 1)
     return replace(rows, sign=rows.sign * share)
 
 
 def is_audited(constraint: Compared, schema: Schema) -> bool:
-    """Whether its labels are audits, of which an unanswered one must count in the model's favour.
+    """Whether the constraint's labels come from audits.
 
-    Reviewers may answer the harmful ones first.
+    If so, an unanswered audit must count in the model's favour, because reviewers may answer the harmful ones
+    first.
     """
     return constraint.weighted(schema) and bool(schema.truth and schema.truth.sampling == "audit")
 
@@ -142,7 +143,10 @@ class AgainstBaseline(GroupTest):
         return self.statistics(self.baselines.sums(series, entries, tick, starts, until))
 
     def span_stats(self, span_sums: SpanSums, accumulators: Ints, tick: Floats, starts: Floats) -> Floats:
-        """Only this test asks where a span ends, which takes a search through a backfill's cells."""
+        """As in the base class, but also passes on where the spans end, so that the baseline can end there.
+
+        Other tests skip this, because finding the end takes a search through a backfill's cells.
+        """
         sums = span_sums.sums_by_slot(accumulators, tick, starts)
         until = span_sums.until(accumulators[:, 0], tick, starts)
         return self.completed(accumulators, sums, tick, starts, until)
@@ -155,7 +159,7 @@ class AgainstBaseline(GroupTest):
         return stats
 
     def timeless_counts(self, accumulators: Ints, tick: Floats) -> Floats:
-        """The baseline of each series' whole window."""
+        """The count and the sum of the baseline of each series' whole window, by series and slot."""
         return self._counts(accumulators, tick, np.full((len(tick), 1), LONG_AGO), None)[:, 0]
 
     def span_counts(
@@ -172,7 +176,10 @@ class AgainstBaseline(GroupTest):
         return np.stack([np.zeros_like(counts), counts], axis=2)
 
     def clustered(self, accumulators: Ints, means: Callable[[Ints, str], ClusterMeans]) -> ClusterMeans:
-        """The baseline's units are not kept. The test over all events accounts for its error."""
+        """Fill the baseline's slot with its overall mean and no residuals, since its units are not stored.
+
+        The test over all events, which must also pass, accounts for the baseline's sampling error.
+        """
         found, (n, hits) = means(accumulators, ""), self.timeless_counts(accumulators[None], _LATEST)[0, 1]
         found.mean[1], found.residual[1], found.share[1] = hits / max(n, 1e-9), 0, found.share[0]
         return found
@@ -220,7 +227,11 @@ class AgainstBaseline(GroupTest):
         return possible
 
     def ceiling(self, series: Ints, new: Cells) -> Floats:
-        """As in `worth_testing`. A baseline need not reach the newest cell, so any of its cells may count."""
+        """Bound the e-value by its value at one pair of allowed means, as `worth_testing` does.
+
+        A baseline's span need not end at its newest cell, so all its cells are passed to `Ceiling` as new
+        ones, of which any subset may count.
+        """
         if self.layout or self.weighted:
             return np.full(len(series), np.inf)
         steps, archive = self.steps(new), self.baselines.archive.sums
@@ -240,11 +251,12 @@ class AgainstBaseline(GroupTest):
         return highest[series]
 
     def _allowed_means(self, owner: Ints, entry: Ints, way: int, distance: Floats) -> tuple[Floats, Floats]:
-        """Means by series and by entry, at which the e-value bounds that of each `owner` with its `entry`.
+        """Choose the null means at which to bound the e-value of each `owner` series against its `entry`.
 
-        Any pair of means that the null allows gives a bound. This pair is centred a quarter of `distance`
-        away from the baseline's own mean. `distance` is indexed by series, and `way` is +1 if the series is
-        the top group.
+        Returns one array indexed by series and one indexed by entry. The e-value is a minimum over the pairs
+        of means that the null allows, so any such pair gives an upper bound. This pair is centred a quarter
+        of `distance` away from the baseline's own mean. `distance` is indexed by series, and `way` is +1 if
+        the series is the top group.
         """
         used, size = np.unique(entry), int(entry.max()) + 1
         usual, whole = np.zeros(size), (np.full(len(used), np.inf), np.full((len(used), 1), LONG_AGO))

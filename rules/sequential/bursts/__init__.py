@@ -6,9 +6,9 @@ removes alarms. It is a heuristic, and `benchmarks/simulations/bursts.py` measur
 
     five_minute_sums      today's events, until their day is summarised
     daily_summaries       each day's events, reduced to a few numbers
-    history               those summaries over time, less the days of incidents
+    history               stores the summaries and the incidents, and decides which days are healthy
     learnt_profile        the allowance that follows from the healthy days
     burst_duration_limit  when an excess has lasted too long to be a burst
     allowance_gate        the *gate*: the test of a series' spans against its allowance
-    constraint_allowance  a constraint's gates together
+    constraint_allowance  all the gates of one constraint
 """

@@ -36,10 +36,13 @@ from rules.stats.spans.time_buckets import Cells
 
 
 class _SpanMeans(NamedTuple):
-    """Some looks of one day whose series have an allowance. `n` and `mean` are by look, span and slot."""
+    """The counts and means of a block of looks, all on one day, whose series have an allowance.
+
+    `n` and `mean` have the axes (look, span, slot), and `usable` marks the spans that may be tested.
+    """
 
     looks: Ints
-    """Their indexes among all looks."""
+    """The index of each of these looks among all the looks that the caller passed."""
     tick: Floats
     series: Ints
     accumulators: Ints
@@ -53,9 +56,10 @@ class _SpanMeans(NamedTuple):
 
 
 class BurstGate:
-    """The allowance for one stream of events. `ends` holds the limit of each side that it tests.
+    """Learns the burst allowance of one stream of events, and tests spans against it.
 
-    If `applies` is false, it learns but gives no series an allowance.
+    `ends` maps each side that it tests to the limit on that side. If `applies` is false, the gate still
+    learns, but gives no series an allowance.
     """
 
     def __init__(self, test: SpanStatistics, ends: dict[int, float], applies: bool) -> None:
@@ -75,14 +79,17 @@ class BurstGate:
         return bursty
 
     def violates(self, looks: Looks, side: int, limit: Floats) -> tuple[Mask, Mask]:
-        """The looks that go beyond their allowance or have none, and those that hold an unusual burst."""
+        """Returns two masks: the looks that exceed their allowance, and those that hold an unusual burst.
+
+        A look whose series has no allowance counts as exceeding it.
+        """
         violates, unusual = np.ones(len(limit), bool), np.zeros(len(limit), bool)
         for spans in self._spans(looks, side, limit):
             violates[spans.looks], unusual[spans.looks] = self._exceeds(spans, side)
         return violates, unusual
 
     def recovers(self, looks: Looks, side: int, limit: Floats) -> Mask:
-        """The looks that lie further inside the limit than a usual lull would, or have no allowance."""
+        """The looks with a span further inside the limit than a usual lull goes, or with no allowance."""
         recovers = np.ones(len(limit), bool)
         for spans in self._spans(looks, side, limit, recovery=True):
             up, down = self._margins(spans, slice(None), spans.n, -side, RECOVERY)
@@ -91,7 +98,7 @@ class BurstGate:
         return recovers
 
     def explains(self, looks: Looks, side: int, limit: Floats) -> Mask:
-        """The looks whose longest span is within the limit, and which hold nothing but usual bursts."""
+        """The looks that usual bursts explain: no burst is unusual, and the longest span keeps the limit."""
         explains = np.zeros(len(limit), bool)
         for spans in self._spans(looks, side, limit):
             longest = spans.usable.shape[1] - 1 - spans.usable[:, ::-1].argmax(axis=1)
@@ -102,7 +109,11 @@ class BurstGate:
         return explains
 
     def in_events(self, looks: Looks, side: int, limit: Floats) -> Floats:
-        """For each look, the count, the excess and the allowance of the span nearest to its allowance."""
+        """For each look, describe the span that has used the largest part of its allowance.
+
+        The three columns are the span's count, its excess over the limit and its allowance, all in events.
+        They are 0 for a look with no allowance.
+        """
         found = np.zeros((len(limit), 3))
         for spans in self._spans(looks, side, limit):
             overshoot = partial(self._test.overshoot, side=side, limit=spans.limit[:, None])
@@ -136,7 +147,10 @@ class BurstGate:
     def _with_allowance(
         self, steps: SeriesTicks, side: int, recovery: bool = False
     ) -> Iterator[tuple[Ints, Ints, Learnt]]:
-        """The steps that have an allowance, in blocks: indexes, accumulators, and what was known that day."""
+        """Yield the steps that have an allowance, in blocks that each lie within one day.
+
+        A block holds indexes into `steps`, their accumulators by step and slot, and what was known that day.
+        """
         days = day_of(steps.tick)
         for day in np.unique(days).tolist() if self._applies else ():
             if not (learnt := self.history.on(day)).any_bursty:
@@ -196,7 +210,11 @@ class BurstGate:
     def _margins(
         self, spans: _SpanMeans, look: Ints | slice, n: Floats, side: int, tolerance: Tolerance
     ) -> tuple[Floats, Floats]:
-        """The allowances for a rise and for a fall, each divided by `n`, which is by look, span and slot."""
+        """The allowances for a rise and for a fall, divided by `n` so that they apply to a mean.
+
+        `n` and both results have the axes (look, span, slot). An accumulator that borrows the pooled profile
+        gets the larger of its own allowance and the pooled one.
+        """
         own, borrows = spans.learnt.of(spans.accumulators[look, None])
         limit, count = spans.limit[look, None], min(spans.accumulators.shape[1], 2)
 
@@ -246,9 +264,10 @@ class BurstGate:
         rows["level"][owned] = levels[series_day]
 
     def _levels(self, days: Summaries, accumulators: Ints, side: int, limit: Floats) -> Ints:
-        """The `level` of some days, from their summaries by day and slot.
+        """The `level` of each day, from summaries with the axes (day, slot).
 
-        For a rate, FAR_BEYOND means clearly over twice the limit, for six hours or for the whole day.
+        For a low rate, FAR_BEYOND means that the rate was over twice the limit, and beyond it by more than
+        chance explains, either for six hours or for the whole day.
         """
         timeless = self._test.timeless_counts(accumulators, (days["day"].max(axis=1) + 1.0) * DAY)
         n = np.maximum(days["n"], 1e-9)
@@ -267,6 +286,10 @@ class BurstGate:
 
 
 def _far(mean: Floats, variance: Floats) -> Floats:
-    """Half of a rate, or a quarter of one event's standard deviation if that is less."""
+    """How far a mean must lie beyond the limit to be FAR_BEYOND.
+
+    That is half its distance from the nearer of 0 and 1, or a quarter of one event's standard deviation if
+    that is less.
+    """
     far: Floats = np.minimum(np.minimum(mean, 1 - mean) / 2, np.sqrt(variance) / 4)
     return far

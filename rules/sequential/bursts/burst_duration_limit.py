@@ -13,9 +13,12 @@ from rules.core.frame import Floats
 from rules.sequential.bursts.daily_summaries import mean_of
 
 _IN_A_ROW = {3: 2.0, 6: 0.5}
-"""{k: s}: k days in a row, each s daily standard deviations beyond the limit."""
+"""Maps k to s: an excess has lasted if k days in a row are each s standard deviations beyond the limit."""
 _ON_AVERAGE = {14: 3.0, 28: 1.5}
-"""{k: s}: k days whose mean is s standard errors beyond it. Whole weeks cancel a weekly rhythm."""
+"""Maps k to s: an excess has lasted if the mean of k days is s standard errors beyond the limit.
+
+Each k is a whole number of weeks, so that a weekly cycle cancels.
+"""
 _WEEK = 7
 
 RECENT_DAYS = max(*_IN_A_ROW, *_ON_AVERAGE)
@@ -32,9 +35,11 @@ class RecentDays(NamedTuple):
 def lasting_bounds(
     days: RecentDays, timeless: Floats, daily_change: Floats
 ) -> Iterator[tuple[Floats, Floats]]:
-    """Lower and upper bounds on means, by period, series and slot, for each way in which an excess can last.
+    """Yield lower and upper bounds on the recent means, once for each rule in `_IN_A_ROW` and `_ON_AVERAGE`.
 
-    It has lasted if the bounds of every period of one way lie beyond the limit.
+    The bounds have the axes (period, series, slot), where a period is one day or the average of many. An
+    excess has lasted if, for any one rule, the bounds of all its periods lie beyond the limit. `timeless`
+    holds the count and the sum of the values that have no time, such as a baseline's.
     """
 
     def mean(n: Floats, hits: Floats) -> Floats:
@@ -43,7 +48,7 @@ def lasting_bounds(
     for count, deviations in _IN_A_ROW.items():
         n, hits, variance = (column[:count] for column in days)
         each, error = mean(n, hits), np.sqrt(variance) / np.maximum(n, 1e-9)
-        # However much days differ, a rate at one and a half times its limit is clearly beyond it.
+        # Cap the margin for variation between days, so that a rate of 1.5 times its limit always clears it.
         clear = np.minimum(each, 1 - each) / 3
         margin = np.maximum(np.minimum(deviations * daily_change, clear), deviations * error)
         margin /= np.sqrt(min(n.shape[-1], 2))
@@ -56,7 +61,11 @@ def lasting_bounds(
 
 
 def _standard_error(days: RecentDays) -> Floats:
-    """The standard error of the mean of all the days, from how they differ other than by a weekly rhythm."""
+    """The standard error of the mean over all the days, estimated from how much the days differ.
+
+    To discount a weekly cycle, it uses the differences between days a week apart if they give a smaller
+    result. It is never below the standard error of independent events.
+    """
     count, events = len(days.n), np.maximum(days.n.sum(axis=0), 1e-9)
     residual = days.hits - days.n * days.hits.sum(axis=0) / events
     between_days = count * residual.var(axis=0, ddof=1)

@@ -41,7 +41,10 @@ class Allowance:
         self._state = Columns(n=0, excess=0, allowance=0, noticed_day=-np.inf)
 
     def of_all_events(self, side: int) -> BurstGate:
-        """A side's gate before thinning. If an edit removed an open incident's side, any gate serves."""
+        """The gate for this side's events before thinning.
+
+        An open incident's side may have been edited out of the limit. The first gate is then returned.
+        """
         return self._by_part[self._parts.get(side, next(iter(self._by_part)))]
 
     def of_tested_events(self, side: int) -> BurstGate:
@@ -55,12 +58,12 @@ class Allowance:
             gate.learn(thinned[side])
 
     def learn_from_before(self, cells: Cells) -> None:
-        """Learn from healthy events that came before any series, as from series that have retired."""
+        """Learn from healthy events that precede every series. They enter only the pooled profile."""
         for gate in self._by_part.values():
             gate.learn(cells._replace(accumulator=np.full(len(cells.tick), RETIRED)))
 
     def cold(self, side: int, ticks: Floats) -> Mask:
-        """The ticks at which too few days have been learnt from."""
+        """Which ticks lie in the cold start, when too few days have been learnt from."""
         days, index = np.unique(day_of(ticks), return_inverse=True)
         history = self.of_tested_events(side).history
         return np.array([not history.on(day).warm for day in days.tolist()], bool)[index]
@@ -71,12 +74,12 @@ class Allowance:
         return bursty
 
     def dispersion(self, steps: SeriesTicks, sums: Callable[[Ints, Ints], Floats]) -> Floats:
-        """How many times as much as independent events these sums vary. See `BurstGate.dispersion`."""
+        """For each step, the highest design effect before thinning. See `BurstGate.dispersion`."""
         highest: Floats = np.max([gate.dispersion(steps, sums) for gate in self._by_part.values()], axis=0)
         return highest
 
     def tolerate(self, series: Ints, figures: Floats | float) -> None:
-        """Note what `BurstGate.in_events` gives for these series, or 0 where they are in no burst."""
+        """Store the figures of each series' tolerated burst, from `BurstGate.in_events`. 0 means no burst."""
         self._state.reserve(series)
         columns = np.broadcast_to(figures, (len(series), 3)).T
         for name, column in zip(("n", "excess", "allowance"), columns, strict=True):
@@ -88,7 +91,7 @@ class Allowance:
         return [Tolerated(round(n), *rest) if n else None for n, *rest in zip(*columns, strict=True)]
 
     def unnoticed(self, steps: SeriesTicks) -> SeriesTicks:
-        """Each series' first step on each day that has had no notice. Marks those days as noticed."""
+        """Pick each series' first step of each day with no burst notice yet, and mark that day as noticed."""
         self._state.reserve(steps.series)
         days, noticed = day_of(steps.tick), self._state["noticed_day"]
         firsts = np.unique(day_key(steps.series, days), return_index=True)[1]

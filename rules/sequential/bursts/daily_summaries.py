@@ -32,12 +32,14 @@ SUMMARY = np.dtype(
         ("n", "f8"),
         ("hits", "f8"),  # the sum of the values, which are scaled to [0, 1]
         ("variance", "f8"),  # of that sum, if the events are independent
-        # For each time scale, sums over the day's intervals of that length:
+        # The next four fields have an entry for each time scale. Each entry is a sum over the day's intervals
+        # of that length. `squared_sizes` sums the square of each interval's number of events.
         ("squared_sizes", "f8", _SCALES),
         ("covariance", "f8", _SCALES),  # of different events within one interval
         ("covariance_noise", "f8", _SCALES),  # the variance of that, if the events are independent
         ("expected_spread", "f8", _SCALES),  # the squared deviations that independent events would give
-        # The largest rise above the day's mean and the largest fall below it, in events, beyond chance.
+        # By direction and time scale, the largest rise above the day's mean and the largest fall below it, in
+        # events, minus what chance alone would give.
         ("burst", "f4", (2, *_SCALES)),
     ]
 )
@@ -59,13 +61,13 @@ def day_key(accumulator: Ints, day: Ints) -> Ints:
 
 
 def merge_blocks(blocks: Cells) -> Cells:
-    """One cell for each accumulator, tick and block, in that order."""
+    """Add up the cells that share an accumulator, a tick and a block. The result is sorted by those three."""
     blocks = merge_neighbours(blocks)
     return merge_neighbours(blocks.where(sort_order(blocks.accumulator, blocks.tick, blocks.bucket)))
 
 
 def merge_neighbours(blocks: Cells) -> Cells:
-    """Merge the cells of one accumulator, tick and block that are adjacent, as most are."""
+    """Add up adjacent cells that share an accumulator, a tick and a block. This needs no sort."""
     starts = run_starts(blocks.accumulator, blocks.tick, blocks.bucket)
     sums = run_sums(blocks.sums, starts)
     return Cells(blocks.accumulator[starts], blocks.bucket[starts], blocks.tick[starts], sums)
@@ -74,7 +76,7 @@ def merge_neighbours(blocks: Cells) -> Cells:
 def summarise(blocks: Cells) -> Summaries:
     """One summary for each accumulator, day of arrival and day of the events.
 
-    The columns of `blocks.sums` are those of `SequentialTest.moments`.
+    The columns of `blocks.sums` are those of `SpanStatistics.moments`.
     """
     blocks = merge_blocks(blocks._replace(tick=day_of(blocks.tick).astype(float)))
     blocks = blocks.where(blocks.sums[:, 0] > 1e-9)  # leave out blocks that only retract events
@@ -109,7 +111,7 @@ def summarise(blocks: Cells) -> Summaries:
 
 
 def combine(rows: Summaries, *keys: NDArray[Any]) -> Summaries:
-    """One summary for each value of the keys, in their order."""
+    """Merge the summaries that have equal `keys`, and sort the result by the keys."""
     if not len(rows):
         return rows
     order = sort_order(*keys)
@@ -124,7 +126,7 @@ def combine(rows: Summaries, *keys: NDArray[Any]) -> Summaries:
 
 
 def mean_of(n: Floats, hits: Floats) -> Floats:
-    """NaN where there are no events."""
+    """The mean `hits / n`, or NaN where there are no events."""
     return np.where(n > 1e-6, hits / np.maximum(n, 1e-6), np.nan)
 
 
@@ -135,7 +137,10 @@ def event_size(mean: Floats, variance: Floats) -> Floats:
 
 
 def _all_moments(sums: Floats) -> tuple[Floats, ...]:
-    """Fill in the columns that values of 0 or 1, and events of equal weight, leave out."""
+    """The five columns of `SpanStatistics.moments`, with any that were omitted derived from the others.
+
+    For values of 0 or 1, the sum of squares equals the sum. Without sampling weights, every weight is 1.
+    """
     n, hits, *rest = sums.T
     return (n, hits, *rest, *(hits, n, hits)[len(rest) :])
 

@@ -9,11 +9,11 @@ from rules.state import Parts, RowSets
 from rules.state.incrementally_saved_tables import Table
 from rules.stats.spans.time_buckets import Cells
 
-_PAGE = 15 * MINUTE  # one page covers the arrivals of this long, so that a tick handles little
+_PAGE = 15 * MINUTE  # cells are saved in pages by time of arrival, so that a tick rewrites only a few
 
 
 class OpenBlocks:
-    """Cells whose bucket is a five-minute block. Once saved in a page, their tick is that page's end."""
+    """Holds cells whose bucket is a five-minute block. Saving rounds each tick up to the end of its page."""
 
     def __init__(self) -> None:
         self._pages: dict[int, Cells] = {}

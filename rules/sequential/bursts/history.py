@@ -35,7 +35,7 @@ WARM_DAYS = 7
 
 _WARM_EVENTS = 100
 _KEPT_DAYS = DAYS + 8  # an incident's proof can reach a week back, and those days are then not learnt from
-# An accumulator borrows the pooled profile until it has had this many unusual events:
+# An accumulator borrows the pooled profile at least until its `Profile.unusual_events` reaches this count:
 _TO_SEEM_STEADY = 100  # if it has shown no bursts
 _TO_KNOW_BURSTS = 1000  # if it has
 RETIRED = -PAGE  # the accumulator that holds the healthy days of all accumulators that are gone
@@ -46,11 +46,11 @@ _INCIDENT = np.dtype([("line", "i8"), ("first", "i4"), ("last", "i4"), ("known",
 
 
 class Learnt(NamedTuple):
-    """What is known on one day."""
+    """The profiles and recent days that apply on one day, computed from what had arrived before it."""
 
     accumulators: Ints
     profiles: Profile
-    """One for each of the accumulators, and an empty one for all others."""
+    """One profile for each of `accumulators`, followed by an empty one for any other accumulator."""
     pooled: Profile
     """The profile of all accumulators together, including retired ones."""
     warm: bool
@@ -66,7 +66,8 @@ class Learnt(NamedTuple):
         index = np.searchsorted(self.accumulators, accumulators)
         own = self.profiles.take(np.where(np.append(self.accumulators, 0)[index] == accumulators, index, -1))
         needed = np.where(own.bursty, _TO_KNOW_BURSTS, _TO_SEEM_STEADY)
-        # A first week seldom shows the largest bursts, so a longer past of other series stays in use.
+        # One week seldom shows the largest bursts. So a bursty accumulator keeps borrowing until it has as
+        # many days as the pooled profile, up to two weeks.
         days = np.where(own.bursty, np.clip(self.pooled.days, WARM_DAYS, 2 * WARM_DAYS), WARM_DAYS)
         return own, self.pooled.bursty & ((own.days < days) | (own.unusual_events < needed))
 
@@ -101,7 +102,7 @@ class BurstHistory(Composite):
         return int(self._clock["today"][0])
 
     def add(self, cells: Cells) -> None:
-        """Take in new cells, whose columns are those of `SequentialTest.moments`."""
+        """Take in new cells, whose columns are those of `SpanStatistics.moments`."""
         self._compact()
         days = day_of(cells.tick)
         today = max(self.today, int(days.max()))
@@ -118,14 +119,20 @@ class BurstHistory(Composite):
             self._learnt.clear()
 
     def on(self, day: int) -> Learnt:
-        """What was known on a day of the last call to `add`, or is known today."""
+        """What was known on `day`, which must be covered by the last call to `add`, or be later.
+
+        A day after `today` is treated as `today`.
+        """
         day = min(day, self.today)
         if day not in self._learnt:
             self._learnt[day] = self._learn(day)
         return self._learnt[day]
 
     def open_incidents(self, accumulators: Ints, first_days: Ints, day: int) -> None:
-        """From the next day on, nothing is learnt from the days of these incidents, or of their proofs."""
+        """Record incidents that opened on `day`, so that their days are not learnt from after that day.
+
+        `first_days` holds the day on which each incident's proof begins, which is the first to be excluded.
+        """
         rows = np.zeros(len(accumulators), _INCIDENT)
         rows["line"], rows["first"], rows["last"] = accumulators, first_days, _OPEN
         rows["known"], rows["cold"] = day + 1, not self.on(day).warm
@@ -185,7 +192,8 @@ class BurstHistory(Composite):
         rows = combine(rows, rows["line"], rows["day"])
         healthy = rows[~self._in_incident(rows, day)]
         ongoing = _in_ongoing_excess(healthy)
-        # The day before an excess still counts, so that a cold start which has ended cannot begin again.
+        # The healthy day before an ongoing excess is not learnt from, but still counts towards ending the
+        # cold start. Otherwise an excess could restart a cold start that had ended.
         seen = healthy[~ongoing | (healthy["level"] == WITHIN)]
         warm = len(np.unique(seen["day"])) >= WARM_DAYS and seen["n"].sum() >= _WARM_EVENTS
         healthy = healthy[~ongoing]
@@ -231,9 +239,10 @@ def _age(rows: Summaries) -> Ints:
 
 
 def _in_ongoing_excess(rows: Summaries) -> Mask:
-    """Each accumulator's newest days while they are beyond the limit, and the day before them.
+    """Mark each accumulator's latest run of days beyond the limit, if it is ongoing, and the day before it.
 
-    They may be the start of a regression, which must not teach the allowance to hide it.
+    These days may be the start of a regression, and an allowance that was learnt from them would hide it. The
+    rows must be sorted by accumulator and day.
     """
     newest_first = rows[::-1]
     within = (newest_first["level"] == WITHIN) | (newest_first["line"] == RETIRED)

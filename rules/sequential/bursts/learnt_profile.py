@@ -1,4 +1,10 @@
-"""What an accumulator's healthy days say about its bursts, and the allowance that follows from that."""
+"""Learns a burst profile from each accumulator's healthy days, and computes the allowance from it.
+
+Two things make a sum vary more than it would among independent events. *Clumps* are groups of related events,
+such as conversations. *Swings* are changes in the underlying rate, such as a daily cycle. A *surge* is the
+ratio of the present traffic to the usual traffic. Bursts and allowances are sums of scaled values, which for
+a rate are numbers of events.
+"""
 
 from typing import NamedTuple
 
@@ -12,7 +18,7 @@ DAYS = 28
 """How many of an accumulator's newest healthy days are learnt from."""
 _TRAFFIC_SCALE = 2
 TRAFFIC_PERIOD = WIDTHS[_TRAFFIC_SCALE] * BLOCK
-"""Traffic is compared with the usual over at least this long."""
+"""The shortest period over which traffic is measured, in seconds, when it is compared with the usual."""
 
 _USUAL_PEAK = 1.25  # times the usual traffic; the bursts that were learnt already include such peaks
 _RUNS = (1, 2, 3)  # the lengths in days of the bursts that are measured from daily totals
@@ -28,12 +34,15 @@ _PROOF = 14.5  # about the log e-value that a proof needs under the default budg
 
 
 class Tolerance(NamedTuple):
-    """How an allowance is made from a profile. Each field multiplies one of its figures."""
+    """The multipliers that turn a profile into an allowance. Each field describes what it multiplies."""
 
     typical: float
     """The burst of the median day. One that comes every day, such as a daily peak, is predictable."""
     worst: float
-    """How far the worst burst went beyond the typical one. A month can hold far more of that than a week."""
+    """How far the worst burst exceeded the typical one.
+
+    A violation multiplies this the most, because a month can hold a far larger rare burst than a week shows.
+    """
     largest: float
     """As `worst`, but without capping the worst day as an outlier."""
     chance: float
@@ -48,13 +57,20 @@ class Tolerance(NamedTuple):
 
 VIOLATION = Tolerance(typical=2, worst=8, largest=0, chance=1, least=1, daily=4, run=2)
 NOTICE = Tolerance(typical=2, worst=0, largest=2, chance=1.2, least=0, daily=2, run=2)
-"""Twice the largest burst. Chance alone gives about 0.6 of what a proof needs, and that is doubled too."""
+"""The threshold for reporting a burst as unusual: twice the largest burst that was learnt.
+
+Random variation alone reaches about 0.6 of the excess that a proof needs, and that is also doubled.
+"""
 RECOVERY = Tolerance(typical=1.5, worst=1.5, largest=0, chance=0, least=0, daily=0, run=0)
 """A recovery must go beyond the usual lulls, or every night would end an incident."""
 
 
 class Profile(NamedTuple):
-    """One entry for each accumulator. Further axes are the direction (up, then down) and the time scale."""
+    """What has been learnt about bursts. The first axis of each array is the accumulator.
+
+    `sizes` and `dispersion` add an axis for the time scale. The bursts add the axes (direction, time scale),
+    and the runs add (direction, run length). Direction 0 is up and 1 is down.
+    """
 
     days: Floats
     events: Floats
@@ -66,17 +82,17 @@ class Profile(NamedTuple):
     sizes: Floats
     """The usual number of events at each time scale, and then in a day."""
     dispersion: Floats
-    """At each of those sizes, the variance of a sum over that of independent events: the design effect."""
+    """The design effect at each of `sizes`: a sum's variance divided by its variance under independence."""
     day_dispersion: Floats
     """A day's design effect again, but including the rare days, such as weekends, that `dispersion` caps."""
     daily_change: Floats
-    """The standard deviation of a day's mean, by a measure that a rare storm moves little."""
+    """The standard deviation of a day's mean, from the mean absolute change, which resists rare outliers."""
     typical: Floats
     worst: Floats
     largest: Floats
     """These three are the bursts of the median day, the capped worst day and the worst day, in events."""
     run_rises: Floats
-    """For each length of `_RUNS`, the most by which so many days in a row passed the mean, in events."""
+    """For each length in `_RUNS`, the largest total deviation from the mean of so many days in a row."""
     run_sizes: Floats
     """The number of events in each of those runs."""
 
@@ -85,7 +101,7 @@ class Profile(NamedTuple):
 
     @property
     def unusual_events(self) -> Floats:
-        """How much the past can show of bursts: for a rate, about the count of its rarer outcome."""
+        """The effective sample size for learning bursts: for a rate, about the count of its rarer outcome."""
         size = np.maximum(event_size(self.mean, self.variance), 1e-12)
         count: Floats = self.events * self.variance / size**2
         return count
@@ -96,10 +112,11 @@ class Profile(NamedTuple):
 
     @property
     def least_proofs(self) -> Floats:
-        """How many times the evidence of one proof a violation needs at least.
+        """The minimum log e-value of a violation, as a multiple of what an ordinary proof needs.
 
-        Two sorts of past understate the next burst. One has days that differ and few bad events, as with
-        flights and the weather. The other has clumps, such as conversations, of which a few are very long.
+        This minimum covers two cases in which past bursts understate the next one. In the first, days differ
+        and there have been few bad events, as with flights and the weather. In the second, events come in
+        clumps, such as conversations, of which a few are very long.
         """
         unseen = _ENOUGH_UNUSUAL_EVENTS / np.maximum(self.unusual_events, 1)
         for_days = np.minimum(_PROOFS_PER_DISPERSION * (self.day_dispersion - 1), unseen)
@@ -120,10 +137,11 @@ class Profile(NamedTuple):
         slack: Floats,
         accumulators: int,
     ) -> Floats:
-        """By how many events a span of `n` may pass the limit, at this many events a second.
+        """The largest excess over the limit, in events, that is tolerated in a span of `n` events.
 
-        `slack` is how far the usual mean lies inside the limit. `accumulators` is 2 where two accumulators
-        are compared, whose chance errors then add up to less than their sum.
+        `traffic` is in events a second, and `direction` is +1 for a rise or -1 for a fall. `slack` is how far
+        the usual mean lies inside the limit. `accumulators` is 1, or 2 where two means are compared. Their
+        random errors add in quadrature, so each one's part is divided by the square root of that number.
         """
         surge = np.maximum(traffic * TRAFFIC_PERIOD / self.sizes[..., _TRAFFIC_SCALE] / _USUAL_PEAK, 1)
         surge = np.where(self.days > 0, surge, 1)
@@ -135,11 +153,14 @@ class Profile(NamedTuple):
         least_excess = proof_excess(up_to_a_day, at_the_limit, size, self.least_proofs)
         least = tolerance.least * least_excess / np.sqrt(accumulators)
 
-        # A day that is worse as a whole is worse in each of its parts, and different days are independent.
+        # Allow for variation between days. A bad day shifts all of its events together, so the spread grows
+        # in proportion to `n` up to one day. Beyond that it grows as the square root, since days are taken to
+        # be independent.
         swings = np.maximum(self.day_dispersion - 1 - self.clumping, 0)
         overdispersion = self.day_dispersion - 1 + swings * (surge - 1)
         spread = np.sqrt(n * self.variance * overdispersion * up_to_a_day / (self.sizes[..., -1] * surge))
-        # A few days measure that spread poorly. This is the first term of Student's correction for that.
+        # The spread is estimated from few days, so widen the normal quantile towards Student's t, by the
+        # first term of its expansion.
         deviations = tolerance.daily * (1 + (tolerance.daily**2 + 1) / (4 * np.maximum(self.days, 1)))
         between_days = deviations * spread / np.sqrt(accumulators) - slack * n
         over_days = tolerance.run * surge * self._over_days(n / surge, direction, slack)
@@ -150,7 +171,8 @@ class Profile(NamedTuple):
     def _within_a_day(self, n: Floats, surge: Floats, direction: int, tolerance: Tolerance) -> Floats:
         """The allowance for bursts shorter than a day, at `surge` times the usual traffic.
 
-        In a span with few events, as in a small slice that borrows this profile, only clumps keep their size.
+        It is interpolated between the time scales. As `n` falls to 0, only the part that is due to clumps
+        remains, because a clump is just as large in a small slice that borrows this profile.
         """
         typical, worst, largest = (
             bursts[..., int(direction < 0), :] for bursts in (self.typical, self.worst, self.largest)
@@ -163,7 +185,10 @@ class Profile(NamedTuple):
         return _interpolate(n / surge, self.sizes[..., :-1], grown, at_zero)
 
     def _over_days(self, n: Floats, direction: int, slack: Floats) -> Floats:
-        """The most that a run of healthy days with `n` events has passed the limit by."""
+        """The largest excess over the limit of any run of healthy days, in events.
+
+        The excess of a run with more than `n` events is scaled down in proportion.
+        """
         rises, sizes = (runs[..., int(direction < 0), :] for runs in (self.run_rises, self.run_sizes))
         excess = np.maximum(rises - slack[..., None] * sizes, 0)
         share = np.minimum(n[..., None] / np.maximum(sizes, 1e-9), 1)
@@ -171,15 +196,16 @@ class Profile(NamedTuple):
         return most
 
     def _variance_at(self, limit: Floats) -> Floats:
-        """The variance that the values would have if their mean moved to the limit, where that is higher."""
+        """The variance of one event if the mean moved to `limit`, but no less than the learnt variance."""
         growth = limit * (1 - limit) / np.maximum(self.mean * (1 - self.mean), 1e-12)
         return self.variance * np.maximum(growth, 1)
 
 
 def proof_excess(n: Floats, variance: Floats, size: Floats, proofs: Floats | float = 1) -> Floats:
-    """About the excess over the limit at which `n` independent events hold the evidence of so many proofs.
+    """The approximate excess over the limit at which `n` independent events prove a violation.
 
-    This is Bernstein's bound. `size` is the `event_size`.
+    It follows from Bernstein's inequality. `variance` is that of one event, and `size` is the `event_size`.
+    `proofs` multiplies the log e-value that is required.
     """
     log_e_value = _PROOF * proofs
     excess: Floats = np.sqrt(2 * log_e_value * n * variance) + log_e_value * size / 3
@@ -187,13 +213,13 @@ def proof_excess(n: Floats, variance: Floats, size: Floats, proofs: Floats | flo
 
 
 def learn(rows: Summaries) -> tuple[Ints, Profile]:
-    """The accumulators and their profiles, from summaries that are sorted by accumulator and day.
+    """Returns the accumulators and their profiles. `rows` must be sorted by accumulator and day.
 
-    One more profile, which is empty, comes last.
+    An extra, empty profile comes last, so that the index -1 can stand for an unknown accumulator.
     """
     ends = np.flatnonzero(run_ends(run_starts(rows["line"]))) + 1
     lengths = np.append(np.diff(ends, prepend=0), 0)
-    # Short-lived accumulators can be most of them, so they get a narrower table than the others.
+    # Most accumulators may have only a day or two. They get a narrower table, so that less of it is padding.
     widths = np.minimum(np.where(lengths > _FEW_DAYS, DAYS, _FEW_DAYS + _RUNS[-1]), max(lengths.max(), 2))
     padded, parts = np.append(rows, np.zeros(1, rows.dtype)), []
     for width in np.unique(widths):
@@ -205,7 +231,10 @@ def learn(rows: Summaries) -> tuple[Ints, Profile]:
 
 
 def _profiles(days: Summaries) -> Profile:
-    """From summaries by accumulator and day, the newest first, and followed by empty ones."""
+    """Compute one profile from each row of `days`, which has the axes (accumulator, day).
+
+    Each row has its newest day first, and is padded at the end with empty summaries.
+    """
     count, events = (days["n"] > 0).sum(axis=1), days["n"].sum(axis=1)
     divisor = np.maximum(events, 1e-12)
     variance = days["variance"].sum(axis=1) / divisor
@@ -214,8 +243,9 @@ def _profiles(days: Summaries) -> Profile:
     within, bursty = _dispersion_within_days(days, count)
     between = _between_days(days, variance)
     any_bursts = bursty[:, -1] | between.significant
-    # A few days measure their own dispersion poorly. That of 20 minutes is a floor which a daily cycle,
-    # since it cancels over a day, raises little.
+    # The dispersion between days is a poor estimate when days are few, so the dispersion at 20 minutes is
+    # used as its minimum. That scale is short enough to be little inflated by a daily cycle, which cancels
+    # over a whole day.
     usual, every_day = (
         np.where(any_bursts, np.maximum(dispersion, within[:, 1]), 1)
         for dispersion in (between.usual_dispersion, between.dispersion)
@@ -247,9 +277,10 @@ def _profiles(days: Summaries) -> Profile:
 
 
 def _clumping(dispersion: Floats) -> Floats:
-    """What clumps, such as conversations, add to the dispersion. The rest comes from swings of the rate.
+    """The part of the dispersion above 1 that comes from clumps, and not from swings of the rate.
 
-    A swing adds in proportion to the number of events, so four times as much in 20 minutes as in 5.
+    Clumps add the same amount c at 5 and at 20 minutes. Swings add in proportion to the number of events: s
+    at 5 minutes and 4s at 20. This solves those two equations for c.
     """
     five, twenty = dispersion[..., 0] - 1, dispersion[..., 1] - 1
     clumping: Floats = np.clip((4 * five - twenty) / 3, 0, five)
@@ -263,15 +294,19 @@ def _share_of_clumps(dispersion: Floats) -> Floats:
 
 
 def _growth(share_of_clumps: Floats, surge: Floats) -> Floats:
-    """How much a burst grows at `surge` times the traffic: swings in proportion, and clumps as its root."""
+    """The factor by which a burst grows at `surge` times the traffic.
+
+    Bursts from swings grow in proportion to the traffic, and bursts from clumps with its square root.
+    """
     growth: Floats = np.sqrt(share_of_clumps * surge + (1 - share_of_clumps) * surge**2)
     return growth
 
 
 def _since_grown(days: Summaries, sizes: Floats) -> Floats:
-    """For each day, the profile's usual traffic over that day's, by which its bursts are scaled up.
+    """By accumulator and day, the factor by which the usual traffic exceeds that day's, and at least 1.
 
-    It is at most the median day's figure, so that one clump on a very quiet day is not magnified.
+    The caller uses it to scale old bursts up when traffic has grown. A day that was quieter than the median
+    day gets the median day's factor, so that one clump on a very quiet day is not magnified.
     """
     traffic = days["squared_sizes"][..., _TRAFFIC_SCALE] / np.maximum(days["n"], 1e-12)
     median = -np.sort(-traffic, axis=1)[np.arange(len(days)), (days["n"] > 0).sum(axis=1) // 2]
@@ -280,7 +315,11 @@ def _since_grown(days: Summaries, sizes: Floats) -> Floats:
 
 
 def _largest_runs(deviation: Floats, n: Floats) -> tuple[Floats, Floats]:
-    """By accumulator, direction and length, the largest deviation of successive days, and their events."""
+    """Find the runs of consecutive days that deviate most from the mean, for each length in `_RUNS`.
+
+    The arguments have the axes (accumulator, day). Returns each run's total deviation and its number of
+    events, both with the axes (accumulator, direction, run length).
+    """
     totals = np.pad(np.cumsum([deviation, n], axis=-1), ((0, 0), (0, 0), (1, 0)))
     ends = np.arange(1, totals.shape[-1])
     sums, sizes = totals[..., None, ends] - totals[..., np.maximum(ends - np.array(_RUNS)[:, None], 0)]
@@ -290,9 +329,11 @@ def _largest_runs(deviation: Floats, n: Floats) -> tuple[Floats, Floats]:
 
 
 def _cautious_sum(by_age: Floats) -> Floats:
-    """The sum of the days' signs of bursts, in which the newest day counts for no more than some earlier one.
+    """Sum a test statistic over days, while limiting what the newest day can add.
 
-    That day may hold the start of a regression, and an allowance learnt from it would delay the proof.
+    Axis 1 of `by_age` is the day, newest first. The newest day is capped at the highest earlier value, or at
+    0 if that is higher. That day may hold the start of a regression. If it alone could make the accumulator
+    count as bursty, the resulting allowance would delay the proof.
     """
     newest, earlier = by_age[:, 0], by_age[:, 1:]
     total: Floats = np.minimum(newest, earlier.max(axis=1, initial=0)) + earlier.sum(axis=1)
@@ -300,7 +341,11 @@ def _cautious_sum(by_age: Floats) -> Floats:
 
 
 def _dispersion_within_days(days: Summaries, count: Ints) -> tuple[Floats, Mask]:
-    """For each accumulator and time scale, the dispersion, and whether it or a finer one is significant."""
+    """Returns the dispersion by accumulator and time scale, and a mask of where it shows bursts.
+
+    A time scale shows bursts if the dispersion is significantly above 1 there or at any shorter scale.
+    Elsewhere the dispersion is returned as 1. `count` is each accumulator's number of days.
+    """
     z_scores = days["covariance"] / np.sqrt(np.maximum(days["covariance_noise"], 1e-12))
     z_scores = np.clip(z_scores, -_MOST_FROM_ONE_DAY, _MOST_FROM_ONE_DAY)
     combined = _cautious_sum(z_scores) / np.sqrt(np.maximum(count, 1))[:, None]
@@ -319,7 +364,7 @@ class _BetweenDays(NamedTuple):
     dispersion: Floats
     significant: Mask
     usual_dispersion: Floats
-    """With the two largest changes cut down, so that a new level or one odd day does not count."""
+    """The dispersion with the two largest changes capped at the third, to ignore a shift or one odd day."""
     deviation: Floats
     """The standard deviation of a day's mean, from the mean absolute change."""
 
@@ -347,7 +392,10 @@ def _between_days(days: Summaries, variance: Floats) -> _BetweenDays:
 
 
 def _interpolate(n: Floats, sizes: Floats, values: Floats, at_zero: Floats) -> Floats:
-    """Piecewise linear from zero through the sizes along the last axis, and constant beyond them."""
+    """Interpolate linearly at `n` between (0, `at_zero`) and the points (`sizes`, `values`).
+
+    The points lie along the last axis, in ascending order of size. The result is constant beyond the last.
+    """
     result: Floats = at_zero + (values[..., 0] - at_zero) * np.minimum(n / sizes[..., 0], 1)
     for scale in range(sizes.shape[-1] - 1):
         low, high = sizes[..., scale], sizes[..., scale + 1]

@@ -77,7 +77,7 @@ class Units:
         return counted
 
     def take_new(self, now: float) -> dict[int, Cells]:
-        """Returns each side's new thinned cells."""
+        """Take the queued cells for judging, and return each side's new thinned cells."""
         all_buckets = (*self.thinned.values(), self._anonymous)
         self._new = {buckets: new for buckets in all_buckets if (new := buckets.take_new(now)) is not None}
         for clusters in self.clusters.values():
@@ -85,7 +85,10 @@ class Units:
         return {side: self._new[time_buckets] for side, time_buckets in self.thinned.items()}
 
     def prepare(self, steps: SeriesTicks, accumulators: Ints) -> None:
-        """Call this before judging these steps, which read these accumulators."""
+        """Note the accumulators that a batch reads, and find its `hourly` steps. Call it before judging.
+
+        `steps` must be sorted by series and then by tick.
+        """
         self._accumulators = accumulators
         self._last_step.reserve(steps.series)
         hour, firsts = steps.tick // HOUR, run_starts(steps.series)

@@ -91,7 +91,10 @@ class Clusters:
         return starts[usable & (length <= max(self._longest, min_span + _BLOCK))]
 
     def means(self, accumulators: Ints, tick: float, starts: Floats) -> ClusterMeans:
-        """The means by accumulator and span, over the events that were known before the tick's hour."""
+        """The means by accumulator and span, over the events that were known before the tick's hour.
+
+        `starts` must be in ascending order. The result lists the spans in the reverse order, newest first.
+        """
         sums = np.zeros((len(accumulators), len(starts) + 1, CLUSTERS, 2))
         for row in np.flatnonzero(accumulators >= 0).tolist():
             ends = (accumulators[row] + np.arange(2)) * CLUSTERS

@@ -70,9 +70,10 @@ class Thinning(Composite):
         self._expiry = Expiry()
 
     def weights(self, points: Points, owners: PointUnits, cost: Floats) -> Floats:
-        """The part of each point that counts. `cost` is the `influence` of one of its events.
+        """The fraction of each point that counts. `cost` is the `influence` of one of the point's events.
 
-        It is 0 or 1, except that a row which stands for many events is cut down to one worst event.
+        The fraction is 0 or 1, except for a row that stands for many events. Such a row is scaled down so
+        that it adds no more than one event with the worst value would.
         """
         cost = np.nan_to_num(cost) * np.abs(points.n)
         named = owners.units != 0

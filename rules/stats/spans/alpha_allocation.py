@@ -56,7 +56,7 @@ class Spans:
         self._allocate(budget, sides)
 
     def _allocate(self, budget: Budget, sides: int) -> None:
-        """Set the alpha of one start at each level, so that all which a period tests add up to the budget."""
+        """Set the alpha of one start at each level, so that the alphas of a period add up to the budget."""
         # A period tests the starts that fall within it, and those that are live when it begins.
         starts_per_period = np.ceil(budget.period / self._spacings) + LIVE_STARTS
         per_start = budget.chance / (sides * starts_per_period)
@@ -161,8 +161,8 @@ class MixedStarts(Spans):
 
     def __init__(self, window: float, budget: Budget, sides: int, longest: float = 0) -> None:
         super().__init__(window, budget, sides, longest)
-        # A period pays for the starts within it, and for those that are live when it begins. So that a long
-        # window leaves enough for a new regression, a start's alpha decays as 1 / age after `_decay_after`.
+        # A period's budget covers its own starts and those that are live when it begins. So that a long
+        # window leaves enough alpha for new starts, a start's alpha decays as 1 / age after `_decay_after`.
         self._decay_after = min(max(budget.period / 15, self.finest), window)
         # The integral of min(1, _decay_after / age) over the window, plus the newest bucket. So the live
         # starts together cost as much as this many seconds of starts at full alpha.
@@ -175,7 +175,10 @@ class MixedStarts(Spans):
         self._alpha_per_second = budget.chance / (sides * (budget.period + self._live_seconds + self.finest))
 
     def widths(self, starts: Floats) -> Floats:
-        """By look and span, the seconds from each start to the next newer one; one bucket for the newest."""
+        """By look and span, the seconds from each start to the next newer one; one bucket for the newest.
+
+        `starts` must be a result of `Spans.starts`, which lists the newest span first.
+        """
         return -np.diff(starts, axis=1, prepend=starts[:, :1] + self.finest)
 
     def log_alphas(self, starts: Floats) -> Floats:

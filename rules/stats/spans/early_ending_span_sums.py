@@ -52,7 +52,10 @@ class TruncatedSpanSums(SpanSums, ABC):
         return from_start - self._whole.sums(accumulators, ticks, ends)
 
     def _stored_bucket(self, accumulators: Ints, ticks: Floats, time: Floats) -> Floats:
-        """The start of the merged bucket that holds each `time`, as of its tick. No span can end in it."""
+        """The start of the merged bucket that holds each `time`, as of its tick.
+
+        A merged bucket cannot be split, so a span must hold all of it or none of it.
+        """
         return self._spans.merged(time, np.maximum(self.newest(accumulators, ticks), time))
 
 

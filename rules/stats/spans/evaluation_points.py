@@ -86,17 +86,19 @@ class FirstBuckets:
     def at(self, series: Ints, tick: Floats) -> Floats:
         """The first bucket of each series as of its tick, or infinity if it had no event yet.
 
-        That is the one after the series' last change by then, or else the one from before the new cells.
+        It comes from the last new cell that had moved it back by that tick. If there is none, it is the first
+        bucket from before the new cells.
         """
         last = np.searchsorted(self._keys, SeriesTicks(series, tick).sort_keys, side="right") - 1
         return np.where(self._series[last] == series, self._first[last], self._before[series])
 
 
 def first_hits(steps: SeriesTicks, test: Callable[[SeriesTicks], Mask]) -> SeriesTicks:
-    """For each series, the first of its sorted steps that passes `test`, if any does.
+    """For each series, the first of its steps that passes `test`, if any does.
 
-    All series are searched together, in rounds. Each round tests the next few steps of every series that has
-    no hit yet, so little work is done beyond a series' first hit. The result is not sorted by series.
+    `steps` must be sorted by series and then by tick. All series are searched together, in rounds. Each round
+    tests the next few steps of every series that has no hit yet, so little work is done beyond a series'
+    first hit. The result is not sorted by series.
     """
     rank = np.arange(len(steps.series)) - run_first(run_starts(steps.series))  # within its series, from 0
     untested, ranks_done = np.arange(len(rank)), 0

@@ -20,14 +20,18 @@ def arrival_key(group: Ints, ticks: Floats, all_ticks: Floats) -> Ints:
 
 
 def prefix_sums(sums: Floats) -> Floats:
-    """Row i of the result is the sum of the first i rows."""
+    """Row i of the result is the sum of the first i rows of `sums`, which has the axes (row, column)."""
     totals = np.zeros((len(sums) + 1, sums.shape[1]), sums.dtype)
     np.cumsum(sums, axis=0, out=totals[1:])
     return totals
 
 
 class LateCells:
-    """An index of late cells. They are given in the order of `arrivals`, which holds their `arrival_key`s."""
+    """An index of late cells, for summing those that lie in a span and had arrived by a tick.
+
+    `arrivals` holds each cell's `arrival_key`, and the cells must be sorted by it. `all_ticks` holds the
+    sorted, distinct ticks from which those keys were made.
+    """
 
     def __init__(self, cells: Cells, arrivals: Ints, all_ticks: Floats) -> None:
         self._cells, self._arrivals, self._all_ticks = cells, arrivals, all_ticks

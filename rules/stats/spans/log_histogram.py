@@ -143,6 +143,8 @@ class LogHistogram:
         """Each series' values from the time `since` on that were known by the tick `until`.
 
         `masses` holds their exact counts, by series and part.
+
+        `series` must have no repeats, and `since` and `until` have one entry for each.
         """
         return SortedBins(series, masses, self._select(series, since, np.inf, until))
 
@@ -150,6 +152,8 @@ class LogHistogram:
         """Each series' values from the time `since` to `before`, for a caller that has no exact counts.
 
         All are relabelled as INSIDE, and the histogram's own count stands in for the exact one.
+
+        `series` must have no repeats, and `since` and `before` have one entry for each.
         """
         bins, masses = self._select(series, since, before, np.inf), np.zeros((len(series), 3))
         counts = np.bincount(bins.series, bins.sums[:, 0], series.max(initial=0) + 1)
@@ -232,9 +236,9 @@ class LogHistogram:
 
 
 def bin_of(values: Floats) -> Ints:
-    """The signed bin number of each value. It rises with the value, and is 0 for 0.
+    """The signed bin number of each value, which must be finite. It rises with the value, and is 0 for 0.
 
-    Its size grows by `_PER_OCTAVE` whenever the value's size doubles.
+    The number's magnitude grows by `_PER_OCTAVE` whenever the value's magnitude doubles.
     """
     size = np.floor(np.log2(np.maximum(np.abs(values), 1 / HUGE)) * _PER_OCTAVE) + _ONE
     bins: Ints = (np.sign(values) * size).astype(np.int64)

@@ -28,6 +28,9 @@ class SpanSums:
 
     `kept_moments` is given only for a mixture over start times. It returns the `TimeBuckets.moments` of the
     kept cells.
+
+    `new` must not be empty. The kept cells count as arriving at its first tick, so a query for an earlier
+    tick finds nothing. Neither set of cells needs to be sorted.
     """
 
     def __init__(self, kept: Cells, new: Cells, kept_moments: Callable[[], Floats] | None = None) -> None:
@@ -81,7 +84,7 @@ class SpanSums:
         return SpanSums(kept, new)
 
     def position(self, accumulators: Ints, ticks: Floats) -> Ints:
-        """For each accumulator and tick, the index in `cells` just after the last that it had by then."""
+        """For each accumulator and tick, the index in `cells` just after its last cell known by that tick."""
         return np.searchsorted(self._arrivals, arrival_key(accumulators, ticks, self._ticks), side="right")
 
     def newest(self, accumulators: Ints, ticks: Floats) -> Floats:
@@ -152,6 +155,9 @@ class SpanSums:
         It runs the CUSUM over all cells up to the newest bucket in order of time, as if none were late. Those
         that had not arrived by the tick can have lowered it by no more than their *losses*, the negative
         parts of their log e-values, so these are added back.
+
+        Each accumulator must have at least one cell by its tick, or its result is that of another
+        accumulator.
         """
         wanted = accumulators[run_starts(accumulators)]
         if not np.isin(wanted, self.late.accumulator).any():
@@ -191,6 +197,8 @@ def _cusum_by_fraction(increments: Floats, cells: Cells, slack: float) -> Floats
     """Each accumulator's CUSUM after each of its cells, from their log e-values by fraction and cell.
 
     `slack` is first added, in place, to the increment of each accumulator's last settled cell.
+
+    `cells` must be sorted by accumulator and then by time. The result has the axes of `increments`.
     """
     settled = np.flatnonzero(cells.tick == -np.inf)
     increments[:, settled[run_ends(run_starts(cells.accumulator[settled]))]] += slack

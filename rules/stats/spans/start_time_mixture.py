@@ -1,4 +1,4 @@
-"""The sufficient statistics averaged over all the start times that one live start stands for.
+"""Averages the sufficient statistics over all the start times that one live start stands for.
 
 A log e-value is linear in the statistics. So by Jensen's inequality, the e-value of the averaged statistics
 is a lower bound on the average e-value, which is what `MixedStarts` allocates alpha to.

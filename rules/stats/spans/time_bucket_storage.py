@@ -14,9 +14,10 @@ _FREE = -1  # the accumulator of a row that holds no cell
 
 
 class CellStore:
-    """`accumulator` and `bucket` list the cells in sorted order, and a cell's *position* is its index there.
+    """A table of settled cells, with an index that is sorted by accumulator and then by bucket.
 
-    Each cell's `width` sums lie in a row of a separate table, where they stay until the cell is removed.
+    The arrays `accumulator` and `bucket` are that index, and a cell's *position* is its place in them. Each
+    cell's `width` sums lie in a row of the table, where they stay until the cell is removed.
     """
 
     def __init__(self, width: int) -> None:
@@ -47,7 +48,7 @@ class CellStore:
         return sums
 
     def remove(self, positions: Ints) -> None:
-        """Delete the cells at these positions, and free their rows of the table."""
+        """Delete the cells at these positions, which must be distinct, and free their rows of the table."""
         if not len(positions):
             return
         rows, kept = self._row[positions], np.ones(len(self._row), bool)

@@ -49,6 +49,8 @@ def time_key(accumulator: Ints, bucket: Floats) -> Ints:
 
     The low 42 bits hold the bucket in eighths of a second, offset so that it may be negative. An eighth is
     the spacing of starts in the shortest window, of one second. That leaves 21 bits for the accumulator.
+
+    `bucket` must be finite. The two arguments broadcast against each other.
     """
     key: Ints = (accumulator << 42) + (bucket * 8).astype(np.int64) + (1 << 40)
     return key
@@ -58,6 +60,9 @@ def group(accumulator: Ints, bucket: Floats, tick: Floats) -> tuple[Ints, Ints]:
     """Number the distinct combinations of accumulator, tick and bucket, in that sort order.
 
     Returns each row's cell number, and for each cell the index of one of its rows.
+
+    There must be at least one row, and no accumulator may be negative. The rows should be in order of tick.
+    If they are not, the ticks may be numbered out of order, and one combination may get several numbers.
     """
     # Number the pairs of a tick and a bucket. Rows usually come in that order, and then need no sort.
     pair = np.cumsum(run_starts(tick, bucket)) - 1
@@ -116,7 +121,10 @@ class TimeBuckets:
         return new._replace(tick=np.minimum(new.tick, now))
 
     def kept(self, accumulators: Ints, columns: int | None = None) -> Cells:
-        """The settled cells of these accumulators, with all of their sums or the first few."""
+        """The settled cells of these accumulators, sorted by accumulator and then by bucket.
+
+        If `columns` is given, only that many of the leading sums are returned.
+        """
         return self._columns(accumulators, slice(columns or self.width))
 
     def moments(self, accumulators: Ints) -> Floats:
@@ -151,8 +159,8 @@ class TimeBuckets:
     def needed_from(self, accumulators: Ints) -> Floats:
         """The oldest bucket that each accumulator must keep.
 
-        That covers its window, its extended spans, and the bucket that shows that a longer span would be too
-        full.
+        It keeps its window and its extended spans. It also keeps the bucket that takes a span over
+        `MAX_EXTENDED_EVENTS`, since without that bucket a longer span would seem to be within the cap.
         """
         newest = self.newest(accumulators)
         if not self.spans.extends:
@@ -172,7 +180,11 @@ class TimeBuckets:
         return totals
 
     def totals_by_slot(self, accumulators: Ints, since: Floats) -> Floats:
-        """As `totals`, for `accumulators` with the axes (series, slot) and one `since` for each series."""
+        """As `totals`, but the result has the axes (series, slot, column).
+
+        `accumulators` has the axes (series, slot) and must not be empty. `since` has one entry for each
+        series.
+        """
         totals = self.totals(accumulators.ravel(), since.repeat(accumulators.shape[1]))
         return totals.reshape(*accumulators.shape, -1)
 
