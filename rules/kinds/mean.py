@@ -86,7 +86,7 @@ class Averaging(Compared):
         return replace(model, sd=sd, assumes="" if sd else WIDEST_SPREAD)
 
     def interval_figure(self, schema: Schema) -> IntervalFigure:
-        """Under `compared_with` too, it is the interval's own figure and no difference."""
+        """The chart shows each interval's own figure, and not a difference, even with `compared_with`."""
         return mean_figure(self.of, self.range, schema)
 
 

@@ -88,7 +88,7 @@ class NeverEvidence(Evidence):
 
     @property
     def looks_back(self) -> float:
-        """One event breaks it under any settings, so a change never rests on earlier ones."""
+        """A single event violates it under any settings, so a change never depends on earlier events."""
         return -np.inf
 
     def fold(self, rows: Rows) -> Folded:

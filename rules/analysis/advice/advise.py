@@ -23,7 +23,7 @@ from rules.wording import advice as wording
 
 @dataclass(frozen=True)
 class AdviceQuestion:
-    """What if `decision` were `score >= threshold`, with a threshold for each value of `per`?"""
+    """A request for thresholds: `decision` becomes `score >= threshold`, with one for each value of `per`."""
 
     score: str
     decision: str

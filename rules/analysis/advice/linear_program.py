@@ -29,7 +29,7 @@ class Solution(NamedTuple):
     value: float
     duals: Floats
     prices: Floats
-    """What each sum costs in the Lagrangian."""
+    """The coefficient of each sum in the Lagrangian, from which the points' reduced costs follow."""
 
 
 class ThresholdProgram:
@@ -77,7 +77,7 @@ class ThresholdProgram:
         return np.where(denominators < TOLERANCE, -np.inf, figures - self.end)
 
     def best(self) -> Solution:
-        """The least objective. Call it only once all rows are known to be feasible."""
+        """The solution with the lowest objective. Call it only once all rows are known to be feasible."""
         return self._solve(self.all_rows, self.end)
 
     def feasible(self, rows: Mask) -> bool:
@@ -110,7 +110,7 @@ class ThresholdProgram:
         return membership
 
     def _solve(self, rows: Mask, ends: Floats, slack_units: Floats | None = None) -> Solution:
-        """Minimise the objective or, given `slack_units`, how many of them the rows are exceeded by."""
+        """Minimise the objective or, given `slack_units`, the rows' largest excess in those units."""
         matrix, base = self._rows(rows, ends), self._sums.base
         objective = self.objective / self._scale * (slack_units is None)
         slack = np.zeros(rows.sum()) if slack_units is None else (slack_units / self._size)[rows]

@@ -47,7 +47,10 @@ class SlicedEvents:
         return float(np.ptp(numbers(self.sample.frame, TIME)))
 
     def sums(self, parts: Sequence[Expression], across: tuple[str, ...] = ()) -> SliceSums:
-        """A row counts only if it is usable under both decisions."""
+        """Register each slice's sums of `parts`, which are a numerator and an optional denominator.
+
+        A row counts only if it is usable both when the decision is true and when it is false.
+        """
         sample = self.sample
         if sample.decision in across:
             raise NotLinear(_DEPENDS_ON_DECISION)

@@ -21,16 +21,17 @@ from rules.core.frame import Floats, Ints, Mask
 LOG_LEVEL = math.log(0.02)
 """The log of the chance that one search names a cause where there is none."""
 _BEAM = 6  # the fields whose best condition is searched for a second one
-_CHANGED = 3.0  # the log-likelihood ratio with which a pair must have changed within each half
+# The log-likelihood ratio needed to show that a pair changed more than each of its conditions alone.
+_CHANGED = 3.0
 _PER_SCAN = 3  # candidates that are kept
-_WIDEST_RANGE = 0.8  # a share of the events; to name nearly all of them helps nobody
+_WIDEST_RANGE = 0.8  # the largest share of the events that a range may cover and still be a useful cause
 
 
 class Candidate(NamedTuple):
     score: float
     conditions: tuple[int, ...]
     segment: SegmentSums
-    """With one entry."""
+    """The sums of this candidate's segment alone."""
 
 
 class Conditions:
@@ -47,7 +48,7 @@ class Conditions:
         self.is_range = np.array([field.edges is not None for field in fields])[self.owner]
 
     def locate(self, condition: int) -> tuple[BinnedField, int]:
-        """Its field, and its number there."""
+        """The condition's field, and its index among that field's conditions."""
         index = self.owner[condition]
         return self.fields[index], int(condition - self._starts[index])
 
@@ -69,7 +70,7 @@ class Conditions:
         return np.array([first + score[first:end].argmax() for first, end in pairwise(self._starts)])
 
     def prominent(self, score: Floats) -> Mask:
-        """The best range of each number, since they overlap, and every value of a text."""
+        """Mark every value of a text or bool, but only the best range of a number, since ranges overlap."""
         found = ~self.is_range
         found[self.best_of_each_field(score)] = True
         return found
@@ -83,14 +84,16 @@ class Beam:
         self._scanned: set[int] = set()
 
     def candidates(self) -> list[Candidate]:
-        """The segments that `Rise.accepted`, the best first."""
+        """The segments that pass `Rise.accepted`, the best first."""
         scores, found = self._scan(None)
         best = self._conditions.best_of_each_field(scores)
         parents = [*best[np.argsort(-scores[best])[:_BEAM]]]
-        # Several values of one text may each hold a cause, and are not yet told apart by their own scores.
+        # Several values of one text field may each hold a cause, so also search within the three best
+        # conditions overall, unless they are ranges.
         parents += [one for one in np.argsort(-scores)[:3] if not self._conditions.is_range[one]]
         found += self._within(parents)
-        # A range that was chosen alone is chosen again beside the other half of its pair.
+        # Search again within each half of the best candidate. A range that was best alone may not be the best
+        # one in combination with the other half.
         for _ in range(2):
             found += self._within(max(found, key=lambda one: one.score).conditions if found else ())
         return sorted(found, key=lambda one: -one.score)
@@ -105,14 +108,14 @@ class Beam:
         """The score of every condition, alone or within the parent, and the best that are accepted."""
         conditions, rise, sample = self._conditions, self._rise, self._sample
         sums, cost, dependence = self._singles, conditions.cost, conditions.dependence
-        # Dependent events overstate the evidence, so a condition on them must bring that much more.
+        # Dependent events overstate the evidence, so the penalty is multiplied by the design effect.
         penalty = cost * dependence[0]
         if parent is None:
             log_level, possible = LOG_LEVEL - math.log(2) - cost, np.ones(len(cost), bool)
         else:
             sample = sample.where(conditions.matches([parent], sample.rows))
             sums, possible = conditions.sums(sample), conditions.owner != conditions.owner[parent]
-            # So do values that vary more within the parent than they do in all.
+            # The evidence is also overstated if values vary more within the parent than among all rows.
             noisier = max(1.0, sample.dispersion(DURING) / self._dispersion)
             log_level, penalty = LOG_LEVEL - cost - cost[parent], penalty * noisier + penalty[parent]
             dependence = np.maximum(dependence, dependence[:, [parent]])
@@ -139,7 +142,8 @@ class Beam:
     def _needs_both(self, pairs: Floats, parent: int, others: Ints) -> tuple[Mask, Mask]:
         """Whether each pair stands out within both of its halves, and whether it has changed within both.
 
-        Otherwise it only inherits from one half, or the other half narrows it down to what was always worse.
+        A half is one of the pair's two conditions. A pair that fails the first test owes its score to one
+        half alone. One that fails the second has only picked out events that were always worse.
         """
         rise, dependence = self._rise, self._conditions.dependence[0]
         needed = critical(math.log(0.2) - self._conditions.cost) * dependence

@@ -1,4 +1,4 @@
-"""Estimates design effects: how many events count as one, if they come in conversations or by user."""
+"""Estimates design effects: the factors by which dependent events, as of one user, inflate a variance."""
 
 import math
 from collections.abc import Sequence
@@ -15,10 +15,14 @@ _BLOCKS = (512, 128, 32, 8)  # the numbers of blocks into which the rows are cut
 _GROUPS = 32  # a field's bins are merged into at most this many
 _SIGNIFICANT = 3.0  # standard errors
 _HEAVY_TAILS, _CHECKED_TAILS = 4.0, 1.5
-"""They multiply the dependence that was measured, since a variance understates the longest bursts. The second
-is for rows whose clusters are known, so that each segment can be checked for one that dominates it."""
+"""Safety factors on the part of a design effect above 1, since a variance understates the longest bursts. The
+smaller one applies when the rows' clusters are known, since each segment is then checked for a cluster that
+dominates it.
+"""
 _FEWEST_BAD = 30  # with fewer bad events, the baseline cannot show whether they come in bursts
-_FEWEST_CLUSTERS, _LARGEST_CLUSTER = 500, 0.02  # the share of the rows in that of a typical row
+# Inferred conversations are used only if there are at least this many, and a typical row's conversation holds
+# at most this share of the rows.
+_FEWEST_CLUSTERS, _LARGEST_CLUSTER = 500, 0.02
 
 
 class _VarianceRatios(NamedTuple):
@@ -29,7 +33,10 @@ class _VarianceRatios(NamedTuple):
 
 
 class DesignEffects:
-    """What the order of the rows shows about their dependence. `units` number each row's user or the like."""
+    """Estimates from the order of the rows how dependent they are.
+
+    Each array in `units` gives every row the number of its user, conversation or the like.
+    """
 
     def __init__(self, fields: Sequence[BinnedField], sample: SearchedRows, units: Sequence[Ints]) -> None:
         self._fields, self._span = fields, len(sample.rows) - sample.split
@@ -39,7 +46,7 @@ class DesignEffects:
         self._in_runs = [field.name for field, effect in zip(fields, runs, strict=True) if effect > 1]
         conversations = _conversations([field for field in fields if field.name in self._in_runs])
         self.clusters = [*units] if conversations is None else [*units, conversations]
-        """Numberings of the rows, in which those with one number may be dependent."""
+        """Arrays that give each row a cluster number. Rows of the same cluster may be dependent."""
         self._tails = _CHECKED_TAILS if self.clusters else _HEAVY_TAILS
         self.traffic = {field.name: self._widened(effect) for field, effect in zip(fields, runs, strict=True)}
         """For each field, the design effect of its values' shares of the events."""
@@ -49,7 +56,11 @@ class DesignEffects:
         """For each field, the design effect of the differences between its values in the baseline."""
 
     def of_values(self, sample: SearchedRows, which: int) -> dict[str, float]:
-        """Fields whose values come in runs are likely to do so for one reason, and share their evidence."""
+        """Each field's design effect on the outcome in the period `which`.
+
+        Fields whose values come in runs probably do so for the same reason, such as conversations, so each of
+        them gets at least their pooled estimate.
+        """
         found = {field.name: self._measured(field, sample, which) for field in self._fields}
         shared = _effect([found[name] for name in self._in_runs], likely=True)
         return {
@@ -60,7 +71,8 @@ class DesignEffects:
     def of_one_burst(self, field: BinnedField, sample: SearchedRows) -> float:
         """The design effect within the incident, which one long conversation may have opened by itself.
 
-        A true cause may come and go as well, so this counts only as far as the field's runs can explain it.
+        A true cause may also come and go over time, so the result is capped at the design effect of the
+        field's traffic.
         """
         if self.clusters or field.name not in self._in_runs:
             return 1.0
@@ -75,7 +87,11 @@ class DesignEffects:
 
 
 def _conversations(lasting: Sequence[BinnedField]) -> Ints | None:
-    """Numbers the rows by all fields whose values come in runs, if together they tell many runs apart."""
+    """Infer a conversation number for each row, from the fields whose values come in runs.
+
+    Each combination of their values is one conversation. Returns None if that gives too few or too large
+    clusters.
+    """
     if not lasting:
         return None
     combined = np.zeros(len(lasting[0].codes), np.uint64)
@@ -89,7 +105,8 @@ def _conversations(lasting: Sequence[BinnedField]) -> Ints | None:
 def _effect(measured: Sequence[_VarianceRatios], likely: bool = False) -> float:
     """The design effect of these fields on average, at the length of block that shows the largest.
 
-    Unless dependence is `likely`, it must be proved. If it is, the estimate's error counts towards it.
+    By default the result is 1 unless the dependence is significant. With `likely`, no significance is needed,
+    and one standard error is added to the estimate.
     """
     if not measured:
         return 1.0

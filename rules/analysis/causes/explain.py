@@ -22,7 +22,7 @@ FEWEST_BASELINE = 100
 
 
 def explain(events: IncidentEvents, searchable: Searchable, timed: bool) -> Explanation | None:
-    """None if the incident has no usable events."""
+    """Search for the incident's causes. Returns None if it has no usable events."""
     found, time = events.contributions, events.time
     size = np.ones(len(time)) if found.size is None else found.size
     usable = np.isfinite(found.value) & (size > 0) & np.isfinite(size * events.weight)
@@ -64,10 +64,11 @@ def _baseline(
 
 
 def _causes(events: IncidentEvents, searchable: Searchable, raw: SearchedRows, rows: Ints) -> list[Cause]:
-    """`raw` has the values of these `rows` of the events, in the constraint's own unit."""
+    """The causes, by falling share. `raw` holds the events' `rows`, with values in the constraint's unit."""
     found = events.contributions
     summed = found.cumulative and raw.split > 0
-    # Values are mapped onto [0, 1], with 1 as the worst. Zero stays an end, so that factors keep their sense.
+    # Values are mapped onto [0, 1], with 1 as the worst. The range always includes zero, so that ratios
+    # between means keep their meaning.
     low, high = 0.0 if summed else min(0.0, raw.value.min()), max(0.0, raw.value.max())
     high = 1.0 if low == 0 and high < 1 and found.percent else high
     if high <= low:
@@ -101,7 +102,10 @@ def _duration(events: IncidentEvents, rows: Mask) -> float:
 def _columns(
     frame: Frame, rows: Ints, searchable: Searchable, sample: SearchedRows
 ) -> tuple[list[BinnedField], list[Ints]]:
-    """The fields that are worth a search, and the rows' numbers in each unit and id that some rows share."""
+    """The binned fields that are worth searching, and each row's unit number for every unit or id field.
+
+    An id field is used only if some rows share a value of it.
+    """
     names = [name for name in (*searchable.fields, *searchable.units) if name in frame.column_names]
     frame, fields, units = frame.select(names), [], []
     if len(rows) < len(frame) or (np.diff(rows) < 0).any():
@@ -125,7 +129,7 @@ def _columns(
 
 
 def _cause(found: FoundCause, raw: SearchedRows) -> Cause:
-    """With its figures in the constraint's own unit."""
+    """Convert a found cause to a `Cause`, whose figures are in the constraint's own unit."""
     (count, weight, total), (_, all_weight, all_total) = raw.where(found.rows).totals, raw.totals
     with np.errstate(all="ignore"):
         figures = *(total / weight), *((all_total - total) / (all_weight - weight)), *(weight / all_weight)

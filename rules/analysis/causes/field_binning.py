@@ -19,14 +19,14 @@ from rules.model.incident_causes import Condition
 MOST_VALUES = 1000
 """Text with more distinct values than this is an id."""
 FEW_VALUES = 50
-"""Text with no more than this is no id, and only a declared `unit` makes it one."""
+"""Text with at most this many distinct values is an id only if it is declared as a `unit`."""
 LONGEST_VALUE = 200
 
 _PERSONAL = re.compile(
     r"(?:.*_)?(?:user|customer|account|session|conversation|email|phone|ip)_?(?:id|name|address|number)?",
     re.IGNORECASE,
 )
-_PLACEHOLDER = 0.1  # a value of an id that usually has this share of the events stands for nobody
+_PLACEHOLDER = 0.1  # an id value with more than this share of the usual events is a placeholder
 _QUANTILES = np.array([0.002, 0.005, 0.01, *np.arange(1, 50) / 50, 0.99, 0.995, 0.998])
 _QUANTILE_SAMPLE = 50_000
 _ONE_SIDED = 0.7  # the prior weight of the ranges that are open at one end
@@ -44,7 +44,7 @@ class BinnedField:
     cost: Floats
     """Minus the log of each condition's prior weight. The weights sum to at most 1."""
     values: Sequence[str | bool] = ()
-    """The value of each bin, unless it is a number."""
+    """The value of each bin, for a text or bool field. It is empty for a numeric field."""
     edges: Floats | None = None
     """For a number: the lowest value of each bin but the first."""
     numbers: Floats | None = None
@@ -88,7 +88,8 @@ def is_personal(name: str) -> bool:
 def as_units(codes: Ints, distinct: int, usual: slice | None) -> Ints:
     """Number each row's unit. A row without one is a unit of its own.
 
-    So is a row with a placeholder such as `anonymous`, which is a value of many of the `usual` rows.
+    A row whose value is a placeholder, such as `anonymous`, is also a unit of its own. A placeholder is a
+    value that more than `_PLACEHOLDER` of the `usual` rows have.
     """
     absent = np.arange(distinct + 1) == distinct
     if usual:
@@ -122,7 +123,7 @@ def of_number(frame: Frame, name: str) -> BinnedField:
     codes[np.isnan(values)] = len(edges) + 1
     first, end = np.triu_indices(len(edges) + 2, 1)
     sides = (first > 0).astype(int) + (end <= len(edges))
-    # The range of all numbers is no condition. Its place is taken by the absent values.
+    # The range that covers all numbers is useless, so its entry becomes the condition "is absent".
     first[sides == 0], end[sides == 0] = len(edges) + 1, len(edges) + 2
     closed = sides == 2
     prior = np.where(closed, (1 - _ONE_SIDED) / max(closed.sum(), 1), _ONE_SIDED / (~closed).sum())

@@ -36,7 +36,11 @@ def search(
     time: Floats,
     rise_of: Callable[[SearchedRows, Floats], Rise],
 ) -> Iterator[FoundCause]:
-    """`units` number each row's user, conversation and the like. `rise_of` gets the rows that are left."""
+    """Yield up to `MOST_CAUSES` causes, removing each one's rows before searching for the next.
+
+    Each array in `units` gives every row the number of its user, conversation or the like. `rise_of` builds a
+    `Rise` from the remaining rows and the totals of all rows.
+    """
     effects = DesignEffects(fields, sample, units)
     left, whole, causes = sample, rise_of(sample, sample.totals), 0
     while fields and causes < MOST_CAUSES:
@@ -71,7 +75,10 @@ def search(
 def _spurious_fields(
     candidate: Candidate, conditions: Conditions, sample: SearchedRows, time: Floats
 ) -> set[str]:
-    """The candidate's fields that only accompany the rise. Each half of a pair is judged in the other."""
+    """The candidate's fields that merely accompany the rise.
+
+    Each condition of a pair is judged among the rows that meet the other condition.
+    """
     fields = [conditions.locate(one)[0] for one in candidate.conditions]
     halves = [conditions.matches([one], sample.rows) for one in candidate.conditions]
     others = halves[::-1] if len(halves) == 2 else [np.ones(len(sample.rows), bool)]
@@ -83,7 +90,7 @@ def _spurious_fields(
 
 
 def _distinct(candidates: list[Candidate]) -> list[Candidate]:
-    """A pair may have been found from either of its halves."""
+    """Remove duplicates, since a pair may have been found from either of its two conditions."""
     return list({frozenset(one.conditions): one for one in candidates}.values())
 
 

@@ -37,7 +37,7 @@ class IncidentEvents:
 
     @property
     def offending(self) -> Mask:
-        """Where two groups are compared, they may be in either."""
+        """The incident's offending rows. Where two groups are compared, these may be in either group."""
         return (self.during if self.contributions.comparison else self.own) & self.contributions.offending
 
 
@@ -57,7 +57,11 @@ def time_range(rule: Constraint, schema: Schema, incident: Incident) -> tuple[fl
 
 
 def _proved_since(incident: Incident) -> float | None:
-    """A newer proof replaces the stored one and may begin later, which must not move the incident's start."""
+    """The earliest known start of the incident, or None if its proof has no start.
+
+    A newer proof replaces the stored one and may begin later, so the opening time and the start of the last
+    explanation count too.
+    """
     if not incident.proof or incident.proof.since is None:
         return None
     searched = incident.explanation.since if incident.explanation else None
@@ -87,7 +91,10 @@ class ConstraintEvents:
         self._numbers = {key: number for number, key in enumerate(keys)}
 
     def of(self, incident: Incident, others: Sequence[Incident] = ()) -> IncidentEvents | None:
-        """`others` are the constraint's other incidents. None if it has no events here, or rests on none."""
+        """The events of one incident. `others` are the constraint's other incidents.
+
+        Returns None if the frame has no events for it, or if its kind gives no contributions per event.
+        """
         start, _, end = time_range(self._rule, self._schema, incident)
         first, last = np.searchsorted(self._time, [start, end])
         number = self._numbers.get(tuple(incident.slice.get(name, "") for name in self._fixed), -1)

@@ -6,7 +6,7 @@ from rules.analysis.causes.field_binning import BinnedField
 from rules.analysis.causes.searched_rows import BAD, BEFORE, WEIGHT, SearchedRows
 from rules.core.frame import Floats
 
-_EXPLAINED = 0.9  # the share of the outcome's variance
+_EXPLAINED = 0.9  # a field that explains this share of the outcome's variance restates it
 _CORRELATED = 0.98  # Spearman's rank correlation
 _FEWEST_OUTCOMES = 10  # of each kind, good and bad, for the baseline to count
 _LOOKED_AT = 20_000  # the rows from which a correlation is computed
@@ -15,7 +15,8 @@ _LOOKED_AT = 20_000  # the rows from which a correlation is computed
 def restates_outcome(field: BinnedField, sample: SearchedRows, binary: bool) -> bool:
     """Whether the field all but gives the outcome, as an error's code gives the error.
 
-    A segment that fails completely in an outage does so too. It differs in that it used to have good events.
+    A segment that fails completely in an outage also predicts the outcome. It is told apart by having had
+    good events in the baseline.
     """
     if not binary:
         return _correlated(field, sample, sample.value)
@@ -50,7 +51,7 @@ def _was_no_different(sums: Floats) -> bool:
 
 
 def _separates(field: BinnedField, sample: SearchedRows) -> bool:
-    """Whether some threshold on a number tells the bad rows from the good, between its bins too."""
+    """Whether a threshold on a numeric field separates bad rows from good. It uses the unbinned values."""
     if field.numbers is None or not (bad := sample.value > 0.5).any():
         return False
     values = field.numbers[sample.rows]

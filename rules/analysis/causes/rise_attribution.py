@@ -26,7 +26,7 @@ FEWEST_EVENTS = 20
 """A segment needs this many events, and so does the rest."""
 SMALLEST_SHARE = 0.15
 """The part of the rise that a cause must account for."""
-_STEEPER = 2.0  # how many times the rest's rise a cause's must be
+_STEEPER = 2.0  # a cause must have risen at least this many times as much as the rest
 _CONFIRM = 3.2  # the z with which the baseline confirms a segment that was chosen without it
 _CONFIRM_ORDINARY = 2.4  # the same, for one that looks like the rest in the baseline
 _LEAP = 20.0  # a segment that has surely risen by this factor was not always bad
@@ -39,10 +39,11 @@ class SegmentSums(NamedTuple):
     """The log of the chance with which each may be named wrongly. These allow for the whole search."""
     value_effect: Floats
     traffic_effect: Floats
-    """With the one above, the design effects of each segment's values, and of its share of the events."""
+    """`value_effect` is the design effect of each segment's values, and this is that of its traffic share."""
     prominent: Mask
-    """Those that no overlapping segment beats in `prominence`. They are few, so that chance seldom confirms
-    one."""
+    """Marks the segments that no overlapping segment beats in `prominence`. There are few of them, so one is
+    seldom confirmed by chance.
+    """
 
     def where(self, chosen: Ints) -> "SegmentSums":
         return SegmentSums._make(column[..., chosen] for column in self)
@@ -62,7 +63,10 @@ class Rise(ABC):
         """The evidence that each segment differs from the other events of `among`."""
 
     def change_within(self, pairs: Floats, half: Floats, added: Floats) -> Floats:
-        """The evidence that pairs changed more than one `half`, given what the `added` one usually does."""
+        """The evidence that each pair of conditions changed more than one of them, `half`, did alone.
+
+        `added` holds the sums of the other condition, whose usual effect a subclass may allow for.
+        """
         return self.prominence(pairs, half)
 
     @abstractmethod
@@ -79,7 +83,7 @@ class Rise(ABC):
 
     @abstractmethod
     def change(self, sums: Floats) -> Shift | None:
-        """What happened to one segment."""
+        """How one segment changed, such as `new`, `more` or `worse`; None if there is no baseline."""
 
     @abstractmethod
     def left(self) -> float:
@@ -112,7 +116,10 @@ class MeanRise(Rise):
         return np.maximum(self._above_even(usual, among), self._growth(pairs, half))
 
     def score(self, segments: SegmentSums) -> Floats:
-        """How far a segment lies above an even rise. One that has grown is measured against the rest."""
+        """The evidence that a segment's mean is higher than an even rise in all traffic would make it.
+
+        A segment whose share of the traffic has grown is compared with the other events instead.
+        """
         found, grown = self._above_even(segments.sums, self.totals), self._grown(segments)
         found[grown] = self.prominence(segments.sums[..., grown], self.totals)
         return found
@@ -133,11 +140,11 @@ class MeanRise(Rise):
         alone = (share >= 0.75) & (rest_low[DURING] <= rest_high[BEFORE])
 
         def beyond_even(z: Floats | float) -> Mask:
-            """Whether the segment rose more than the rest under every link, or if `alone` by amount."""
+            """Whether the segment rose more than the rest: under all `LINKS`, or by amount if `alone`."""
             by_link = rose_more(own, own_n, rest, rest_n, z)
             return np.where(alone, by_link[0], by_link.all(axis=0))
 
-        # A small baseline may make an always-bad segment look ordinary, so that alone is not enough.
+        # A small baseline can make an always-bad segment look ordinary, so a second sign is required.
         leapt = own[DURING] >= _LEAP * limits(own, own_n, _CONFIRM_ORDINARY)[1][BEFORE]
         ordinary = self._was_ordinary(own, own_n, rest) & (alone | leapt | beyond_even(_CONFIRM_ORDINARY))
         worse = stands_out & (ordinary | beyond_even(_CONFIRM))
@@ -147,7 +154,7 @@ class MeanRise(Rise):
         return matters
 
     def share(self, sums: Floats) -> Floats:
-        """The rise, less what the other events' own worsening adds to it."""
+        """Each segment's share of the rise, leaving out what the other events' own worsening adds."""
         (own, rest), traffic = _means(sums, self.totals), ratio(sums[WEIGHT], self.whole[WEIGHT])
         start = rest[BEFORE] if self._compared else self._floor
         part = traffic[DURING] * (own[DURING] - start) - traffic[BEFORE] * (own[BEFORE] - start)
@@ -215,9 +222,9 @@ class MeanRise(Rise):
 
     @staticmethod
     def _was_ordinary(own: Floats, own_n: Floats, rest: Floats) -> Mask:
-        """Whether in the baseline the segment was more likely like the rest than as far from it as now.
+        """Whether the segment's baseline mean fits "like the rest" better than "as far above it as now".
 
-        For counts, the two fit equally well at the logarithmic mean of their rates.
+        For counts, the two hypotheses fit equally well at the logarithmic mean of their rates.
         """
         usual = rest[BEFORE] + TINY
         implied = np.minimum(usual * ratio(own[DURING], rest[DURING]), usual + own[DURING] - rest[DURING])
@@ -228,7 +235,7 @@ class MeanRise(Rise):
 
 
 def _means(sums: Floats, among: Floats) -> tuple[Floats, Floats]:
-    """Of each segment and of the rest, by period. One that has no events gets the other's mean."""
+    """The means of each segment and of the rest, by period. A side with no events gets the overall mean."""
     usual = ratio(among[BAD], among[WEIGHT])
     own, rest = (
         np.where(one[COUNT] > 0.5, ratio(one[BAD], one[WEIGHT]), usual) for one in (sums, among - sums)
@@ -237,7 +244,7 @@ def _means(sums: Floats, among: Floats) -> tuple[Floats, Floats]:
 
 
 class SumChange(Rise):
-    """A total changes with the number of events too, so a cause is a segment whose part of it has changed.
+    """A change in a total. A cause is a segment whose sum has changed, by more events or larger amounts.
 
     `length` is the incident's duration over the baseline's. With a `side` of -1, the total has fallen.
     """
@@ -260,7 +267,8 @@ class SumChange(Rise):
         sums, rest = segments.sums, self.totals - segments.sums
         found = self.score(segments) >= critical(segments.log_level) * segments.traffic_effect
         found &= self.large_enough(sums, self._larger) & (self.share(sums) >= SMALLEST_SHARE)
-        # An even change is shared out by the segments' usual events or by their usual amounts.
+        # A cause must have changed `_STEEPER` times as much as the rest, relative both to its usual number of
+        # events and to its usual sum.
         own_change, rest_change = self._moved(sums), self._moved(rest)
         for usual in (WEIGHT, BAD):
             found &= own_change * rest[usual, BEFORE] >= _STEEPER * rest_change * sums[usual, BEFORE]
@@ -281,7 +289,7 @@ class SumChange(Rise):
         return float(self.share(self.totals)[0])
 
     def _net(self, sums: Floats) -> Floats:
-        """What a segment adds by its own amounts, and by events that did not just move over from the rest."""
+        """A segment's net effect on the total, leaving out traffic that merely moved to it from the rest."""
         rest = self.totals - sums
         usual = ratio(rest[BAD], rest[WEIGHT])
         events = np.minimum(self._moved(sums, WEIGHT), np.maximum(self._moved(self.totals, WEIGHT), 0))

@@ -13,11 +13,11 @@ class Searchable:
     fields: dict[str, Field]
     """Empty if the constraint can have no causes."""
     units: tuple[str, ...]
-    """The fields that say whose an event is. They are never named."""
+    """The fields that constraints use as `unit`, such as a user id. They are never named as causes."""
 
     @staticmethod
     def of(rule: Constraint, schema: Schema, constraints: Sequence[Constraint]) -> "Searchable":
-        """It leaves out the outcome, the proxies that the file declares for it, and what a slice fixes."""
+        """The fields to search, without the outcome, its declared proxies and the slice's own fields."""
         others = [other for other in (rule, *constraints) if other.source == rule.source]
         units = {other.unit for other in others if isinstance(other, Bounded) and other.unit}
         outcome = measured_fields(rule)
@@ -34,7 +34,7 @@ class Searchable:
 
 
 def compared_fields(rule: Constraint) -> frozenset[str]:
-    """The fields that it reads other than for `where`, such as those that name its groups."""
+    """The fields that a constraint reads outside `where`, such as those that name its groups."""
     return rule.model_copy(update={"where": None}).names()
 
 

@@ -18,11 +18,11 @@ class SearchedRows:
     """The baseline's rows and then the incident's, each in the order of time."""
 
     rows: Ints
-    """Their positions in the columns of the fields."""
+    """Each row's position in the arrays of a `BinnedField`."""
     split: int
-    """How many are of the baseline."""
+    """The number of leading rows that belong to the baseline."""
     value: Floats
-    """In [0, 1]."""
+    """Each row's outcome. For the search it is scaled to [0, 1]."""
     weight: Floats
     count: Floats
     """How many events each row stands for."""

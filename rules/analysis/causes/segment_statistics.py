@@ -32,7 +32,7 @@ def ratio(top: Floats, bottom: Floats) -> Floats:
 
 
 def critical(log_level: Floats | float) -> Floats:
-    """The statistic that chance exceeds with this probability."""
+    """The critical value: the log-likelihood ratio that chance exceeds with probability exp(`log_level`)."""
     return half_squared_deviate(log_level)
 
 

@@ -17,14 +17,18 @@ from rules.core.sorted_runs import run_first, run_starts
 
 _SURE = 3.0  # standard errors
 _SCORE_AUC = 0.7  # a number that ranks the outcomes this well may follow from them
-_BAD_IN_BLOCK = 4  # so few that the one block in which the rise began proves nothing
+# The expected number of bad events in a block. It is small, so that the block in which the rise began has
+# little weight.
+_BAD_IN_BLOCK = 4
 _SHORTEST_BLOCK = 8  # rows
 _RECURRING = 3  # a segment that comes this many separate times with the bad events is no coincidence
 
 
 def is_spurious(field: BinnedField, sample: SearchedRows, inside: Mask, among: Mask, time: Floats) -> bool:
-    """`inside` marks the rows that meet a condition on the field, and `among` those that meet the other
-    condition of its pair, or else all. `time` is by position, like a field's codes.
+    """Whether a condition on this field only accompanies the bad events.
+
+    `inside` marks the rows that meet the condition. `among` marks those that meet the other condition of its
+    pair, or all rows if there is none. `time` is indexed like a field's codes.
     """
     is_range = field.edges is not None
     return _only_coincides(sample.where(among), inside[among], time, is_range) or (
@@ -46,14 +50,14 @@ def _only_coincides(sample: SearchedRows, inside: Mask, time: Floats, is_range: 
     sums = np.array([np.bincount(block, x) for x in (weight * inside, bad * inside, weight, bad)], float)
     overall, all_overlap = _difference(sums.sum(axis=1, keepdims=True))
     concurrent, overlap = _difference(sums)
-    # The error of the two differences' own difference, as in Hausman's test.
+    # The standard error of `overall - concurrent`, as in Hausman's test.
     error = math.sqrt(variance * max(1 / overlap - 1 / all_overlap, 0))
     if concurrent < min(overall / 2, overall - 2 * error):
         return True
     if not is_range or overlap > all_overlap / 2 or concurrent >= _SURE * math.sqrt(variance / overlap):
         return False
-    # There is little to compare with. A text's value that took over is worth naming even so, since it is
-    # usually something that was launched.
+    # From here on the segment is a range that seldom shares a block with other events. It counts as a
+    # coincidence unless it recurs. A text value is exempt, since one that takes over is usually a launch.
     own, _, whole, _ = sums[:, sums[2] > 0]
     prevails = own / whole > (own.sum() / whole.sum() + (own / whole).max()) / 2
     return bool((run_starts(prevails) & prevails).sum() < _RECURRING)
@@ -68,7 +72,7 @@ def _difference(sums: Floats) -> tuple[float, float]:
 
 
 def _predicted_before(field: BinnedField, sample: SearchedRows) -> bool:
-    """Whether the number surely went with the outcome in the baseline, and as closely as a score would."""
+    """Whether the numeric field predicted the outcome in the baseline, significantly and as a score would."""
     sums = sample.sums(field.codes, field.bins)[:, BEFORE, :-1]
     weight, mean = sums[WEIGHT], ratio(sums[BAD].sum(), sums[WEIGHT].sum())
     rank = np.cumsum(weight) - weight / 2 - weight.sum() / 2

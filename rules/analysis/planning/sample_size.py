@@ -47,7 +47,7 @@ class Planner:
         return max(self.window, min(longest, extended))
 
     def to_settle(self, value: float) -> float:
-        """The events in the window that give a verdict if they average exactly this value."""
+        """How many events the window needs for a verdict, if they average exactly this value."""
         two = np.array([2.0])
         traffic = Traffic(np.zeros(1, np.int64), two + _START, two + _START, two, np.array([value]))
         evidence = self.model.evidence(self._context(), traffic, np.multiply)
@@ -57,7 +57,7 @@ class Planner:
         return (reading.n + more) / self.model.counted
 
     def to_hold(self, value: float) -> float:
-        """The events in the window at which half of all runs at this true value hold."""
+        """How many events the window needs for half of all runs at this true value to reach `holds`."""
         if (expected := self.to_settle(value) * self.model.counted) > 1e15:
             return math.inf
         sizes = np.ceil(expected * np.geomspace(0.7, 3, 16))

@@ -53,7 +53,9 @@ class ComparedAgreement(AgainstBaseline):
         return super().judge(now)
 
     def reference_sample(self, rows: Rows) -> PointBatch:
-        """Each slice is one point: its mean score over many pairings, and the number of pairs in one.
+        """Reduce each slice of the reference to one point.
+
+        Its value is the mean score over many pairings, and its count is the number of pairs in one pairing.
 
         By Jensen's inequality that is no more evidence than the pairings give on average.
         """
@@ -78,7 +80,7 @@ class ComparedAgreement(AgainstBaseline):
         return pairs / _PAIRINGS, total / max(pairs, 1)
 
     def clustered(self, accumulators: Ints, means: Callable[[Ints, str], ClusterMeans]) -> ClusterMeans:
-        """A pair enters the clusters of both its units, which halves the residuals."""
+        """Double the residuals, which were halved because each pair is counted under both of its units."""
         found = super().clustered(accumulators, means)
         return found._replace(residual=2 * found.residual)
 

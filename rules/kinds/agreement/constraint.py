@@ -45,7 +45,7 @@ class Agreement(Compared):
         return bool(self.compared_with)
 
     def unusable_tolerance(self, schema: Schema, reading: Reading | None) -> float:
-        """Each unusable label spoils a pair, which has two."""
+        """Half the usual tolerance, since one unusable label spoils a pair of two labels."""
         return self.tolerance_within(reading, 0, 1) / 2
 
     def contributions(self, rows: IncidentRows) -> Contributions:
@@ -65,7 +65,7 @@ class Agreement(Compared):
     def traffic_model(self, schema: Schema, sd: float | None, base: float | None) -> TrafficModel:
         positives = checked_base(0.5 if base is None else base, 1e-6, 1 - 1e-6)
         if mean_inputs.is_rate(self.agreement.truth, schema):
-            # A label waits for its opposite, and is dropped if another like itself comes first.
+            # A label pairs only with the opposite truth, and is dropped if one with its own truth comes next.
             unlike = positives * (1 - positives)
             assumes, pairs_per_label = f"{positives:.0%} positives (see --base)", unlike / (1 - unlike)
         else:

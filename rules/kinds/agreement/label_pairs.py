@@ -110,8 +110,8 @@ class LabelPairs:
         # Within a stretch of labels that can each pair with the one before, every other one does.
         second = (np.arange(len(can_pair)) - run_first(~can_pair)) % 2 == 1
         self._waiting = labels.take(order[run_ends(firsts) & ~second])
-        # A label that was skipped is kept as half a pair. Otherwise taking it back could remove a later copy
-        # of it.
+        # A label that stayed unpaired is stored as a pair with one key of 0. Otherwise a correction that
+        # retracts it could remove a later copy of the same label.
         skipped = ~firsts & ~second & ~np.roll(second, 1) & bool(self._correctable)
         ends = np.flatnonzero(second | skipped)
         a, b = (labels.take(order[ends - back]) for back in (1, 0))

@@ -12,7 +12,7 @@ _LEVELS = 16  # a truth with more values is cut into this many quantiles
 
 
 def placements(proxy: Floats, truth: Floats) -> Floats:
-    """NaN for an event that is unusable, or whose truth no other event differs from."""
+    """Each event's agreement. It is NaN if the event is unusable, or if no other has a different truth."""
     placed, usable = np.full(len(proxy), np.nan), ~np.isnan(proxy) & ~np.isnan(truth)
     order = np.flatnonzero(usable)[np.argsort(proxy[usable])]
     proxy, truth = proxy[order], truth[order]

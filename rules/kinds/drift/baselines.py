@@ -23,17 +23,21 @@ class BaselineCounts(NamedTuple):
     """The baselines of some spans of one slice."""
 
     counts: Floats
-    """By baseline and column."""
+    """The counts of events, with a row for each baseline and a column for each bin of each field."""
     names: list[str]
-    """What people call each baseline, as in `in version v1`."""
+    """The phrase that names each baseline in messages, such as `in version v1`."""
     burst_sources: list[int]
-    """For each baseline, the slot or the slice of the reference whose bursts it has; else `NONE`."""
+    """For each baseline, where its learnt bursts are found: a slot, a slice of the reference, or `NONE`."""
     of_span: Ints
-    """Each span's baseline, or `NONE`."""
+    """For each span, the index of its baseline in `counts`, or `NONE` if it has none."""
 
 
 class Baseline(Composite):
-    """`slices` holds the blocks of each slot, and `state` the incident of each series."""
+    """Finds the baseline counts for a slot's spans. There is a subclass for each form of `compared_with`.
+
+    A slot is the number of one slice. `slices` holds each slot's count history, and `state` holds each
+    series' incident state. Both belong to `DriftEvidence`.
+    """
 
     def __init__(self, rule: Compared, context: Context, slices: dict[int, Blocks], state: Columns) -> None:
         self._rule, self._context, self._slices, self._state = rule, context, slices, state
@@ -46,18 +50,18 @@ class Baseline(Composite):
 
     @abstractmethod
     def of(self, slot: int, start: Ints, end: Ints) -> BaselineCounts:
-        """For the spans between these positions among a slot's marks."""
+        """The baselines of a slot's spans. `start` and `end` are positions among the slot's marks."""
 
     @abstractmethod
     def why_none(self, slot: int) -> tuple[str, bool]:
-        """A sentence on why a slot has no baseline, and whether it has none by nature, which is no fault."""
+        """A sentence on why a slot has no baseline, and whether that is expected, as for a first version."""
 
     def earliest(self, slot: int) -> float:
         """No span that begins before this time has a baseline."""
         return -np.inf
 
     def lacks(self, columns: slice) -> bool:
-        """Whether a field that has these columns was never recorded, so that it is no baseline."""
+        """Whether the baseline has no counts in these columns, as when a field was never recorded."""
         return False
 
     def share(self, other: Self) -> None:
@@ -65,17 +69,17 @@ class Baseline(Composite):
         self._sources, self._state = other._sources, other._state
 
     def note_opened(self, slot: int, tick: float) -> None:
-        """One of this slot's fields has opened an incident."""
+        """Called when one of this slot's fields opens an incident."""
 
     def retire(self, slot: int) -> None:
-        """This slot's blocks are about to be dropped."""
+        """Called just before this slot's count history is dropped."""
 
     def components(self) -> dict[str, object]:
         return {}
 
 
 class ReferenceBaseline(Baseline):
-    """One reference serves every version. Its slices are numbered, and each has its key and its counts."""
+    """Compares every version with the same reference. `saved` holds each reference slice's key and counts."""
 
     def __init__(self, rule: Compared, context: Context, slices: dict[int, Blocks], state: Columns) -> None:
         super().__init__(rule, context, slices, state)
@@ -110,11 +114,16 @@ class _SlotIndex(NamedTuple):
 
 
 class PreviousVersion(Baseline):
-    """The same slice of the previous version: over the same span while both serve, else its last window."""
+    """Compares a slice with the same slice of the previous version.
+
+    While both versions have traffic, the same span of time is used. Otherwise the baseline is the previous
+    version's last window.
+    """
 
     def __init__(self, rule: Compared, context: Context, slices: dict[int, Blocks], state: Columns) -> None:
         super().__init__(rule, context, slices, state)
-        # The last window of each slice that is gone, and for each slot the version of its open incident.
+        # `_retired` holds the last window of each slice that was dropped. `_pinned` holds, for each slot, the
+        # baseline version against which its incident opened.
         self._retired, self._pinned = Records(), Records()
         self._borrowed = False
         self._index = _SlotIndex([], {}, {})
@@ -173,9 +182,13 @@ class PreviousVersion(Baseline):
 
     @staticmethod
     def _serving(theirs: Blocks, own: Blocks, start: Ints, end: Ints) -> tuple[Floats, Ints]:
-        """As `Blocks.between`, for the baselines of some of our own spans.
+        """The baseline counts for our spans, taken from a version whose history is still kept.
 
-        Their marks lie at other times than ours, so traffic is compared as a rate.
+        Returns rows of counts, and each span's index among them. A span is compared with the same period of
+        the other version if that had at least `BESIDE` times our traffic then, and otherwise with the other
+        version's last window.
+
+        The two histories have marks at different times, so their traffic is compared in events per second.
         """
         since, tick = own.marks["since"][start], own.marks["tick"][end]
         last = theirs.last_look(tick)
@@ -192,7 +205,7 @@ class PreviousVersion(Baseline):
         return np.concatenate([windows, same[beside]]), index
 
     def note_opened(self, slot: int, tick: float) -> None:
-        """An open incident keeps the version that proved it. A slice's fields all keep that of the first."""
+        """Pin the baseline version when a slice's first incident opens. All its fields use that version."""
         if not self._borrowed and tick == self._opened(slot):
             self._pinned[slot] = self._chosen(slot, np.array([tick]))[0]
 
@@ -219,7 +232,11 @@ class PreviousVersion(Baseline):
 
 
 class OwnPast(Baseline):
-    """The same span, `ago` earlier, and widened to the marks that were kept. The two never overlap."""
+    """Compares a span with the same slice's events `ago` earlier.
+
+    The earlier period is widened to the nearest marks that were kept. A span has no baseline if the two
+    periods would overlap.
+    """
 
     @property
     def _ago(self) -> float:

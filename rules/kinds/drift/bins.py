@@ -16,9 +16,9 @@ from rules.core.safe_text import one_line
 Codes: TypeAlias = NDArray[np.uint8]
 
 QUANTILES = 64
-"""A number's bins each hold this fraction of the sample that they were made from, or one repeated value."""
+"""A numeric field is cut at this many quantiles of a sample. A frequent value gets a bin of its own."""
 NAMED = 111
-"""So many categories get a bin of their own. Any further ones share the `POOLED` bins, by their hash."""
+"""The number of categories that get their own bin. Further ones are hashed into the `POOLED` bins."""
 POOLED = 16
 
 _OUTER_STEPS = np.array([1 / 8, 1 / 4, 1 / 2, 1, 2, 4, 16, 256])  # in multiples of the sample's range
@@ -34,7 +34,8 @@ class NumberBins:
     def __init__(self, edges: Floats) -> None:
         self.edges = edges
         self.width = self.used = len(edges) + 2
-        # The bins that may hold different values, within which two distributions can differ unseen.
+        # A bin is coarse if it can hold more than one distinct value. Two distributions can differ within
+        # such a bin without the counts showing it.
         self.coarse: Mask = np.ones(self.width, bool)
         self.coarse[0], self.coarse[2:-1] = False, edges[:-1] != _just_below(edges[1:])
 
@@ -52,7 +53,11 @@ class NumberBins:
         return cls(np.unique(np.concatenate([edges, *more])))
 
     def codes(self, values: Floats) -> Codes:
-        """A table by equal steps places most values, in a fifth of the time that a binary search takes."""
+        """The bin of each value.
+
+        Most values are placed by a lookup table of equally wide cells, which takes a fifth of the time of a
+        binary search.
+        """
         cells = self._cell(values)
         codes: Codes = self._table.take(cells)
         unplaced = np.flatnonzero(codes == 0)
@@ -83,7 +88,10 @@ class NumberBins:
         return table
 
     def _cell(self, values: Floats) -> NDArray[np.intp]:
-        """The cells cover twice the range of the inner edges, so that few values lie beyond them."""
+        """Each value's cell in the lookup table.
+
+        The cells cover twice the range of the inner edges, so that few values are clipped to an end cell.
+        """
         inner = len(self.edges) // 32
         low, high = self.edges[inner], self.edges[-1 - inner]
         with np.errstate(all="ignore"):
@@ -110,7 +118,7 @@ class CategoryBins:
 
     @property
     def used(self) -> int:
-        """No bin from this one on has held a value."""
+        """The number of leading bins that may have held a value. All later bins are empty."""
         return self.width if len(self.names) == NAMED else len(self.names) + 1
 
     @property
@@ -118,7 +126,7 @@ class CategoryBins:
         return np.arange(self.used) > NAMED
 
     def codes(self, frame: Frame, field: str, keep: bool | None) -> Codes:
-        """`keep` is the field's setting. A category that may not be shown is named by its number."""
+        """Each row's bin. If the field's `keep` setting hides a category, it gets a name such as `#3`."""
         rows, values = text(frame, field)
         bins = [self._bin(value, keep) if value else 0 for value in values]
         return np.array(bins, np.uint8).take(rows)
@@ -147,7 +155,7 @@ Bins: TypeAlias = NumberBins | CategoryBins
 
 
 def category_name(value: str, keep: bool | None) -> str | None:
-    """By default a long value is taken for free text, and is not shown."""
+    """The name to show for a category, or None to hide it. Unless `keep` is set, long text is hidden."""
     shown = len(value) <= _LONGEST_NAME if keep is None else keep
     return one_line(value, 4 * _LONGEST_NAME) if shown else None
 

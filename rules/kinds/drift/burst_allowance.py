@@ -1,7 +1,9 @@
-"""Learns the burst allowance of each field, by giving `rules.sequential.bursts` a few rates.
+"""Learns the burst allowance of each field of a `drift` constraint.
 
-A field's bins are put into eight groups, and each gives a rate: the share of events in it or, for a number,
-in it or below. A reference that has times is learnt from too, so that there is no cold start.
+`rules.sequential.bursts` learns from rates and not from distributions, so each field is reduced to eight
+rates. Its bins are put into eight groups, and a rate is the share of events in one group or, for a numeric
+field, in that group or below. A reference with timestamps is learnt from too, which can end the cold start at
+once.
 """
 
 from functools import cache
@@ -38,11 +40,14 @@ class Bursts(NamedTuple):
     """What is known of one series' bursts on one day."""
 
     profile: Profile | None
-    """Those of its rates, and of its baseline's, that vary more than independent events would."""
+    """The profiles of the series' and its baseline's rates that are bursty, or None if no rate is.
+
+    A rate is bursty if it varies more than it would with independent events.
+    """
     warm: bool
 
     def widened(self, samples: SamplePairs) -> SamplePairs:
-        """The samples with their effective sizes: those of independent events that say as much."""
+        """The samples with `n` and `m` replaced by effective sample sizes, which widens their bounds."""
         if self.profile is None:
             return samples
         n, m = (
@@ -63,7 +68,10 @@ class Bursts(NamedTuple):
 
 
 class FieldBursts(Composite):
-    """A series' rates are the accumulators from `RATES` times its number on."""
+    """Learns how bursty each series (one field of one slice) is, from the history of its rates.
+
+    Series s owns the `RATES` consecutive accumulators that start at `s * RATES`.
+    """
 
     def __init__(self, limit: float, applies: bool) -> None:
         self._limit, self._applies = limit, applies
@@ -73,7 +81,7 @@ class FieldBursts(Composite):
         self._new: list[Cells] = []
 
     def note(self, slot: int, bins: list[Bins], blocks: Blocks, looks: Ints, then: Floats | None) -> None:
-        """Take in the blocks that end at these looks. `then` holds the counts of the slot's baseline."""
+        """Queue for `learn` the blocks that end at these looks. `then` is the baseline's counts, if any."""
         tick, began = blocks.marks["tick"][looks], blocks.marks["since"][looks - 1]
         bucket = np.minimum(began, tick) // BLOCK * BLOCK
         firsts = run_starts(bucket, day_of(tick))
@@ -93,7 +101,11 @@ class FieldBursts(Composite):
             self._new = []
 
     def on(self, day: int, series: int, burst_source: int, in_reference: bool) -> Bursts:
-        """`burst_source` is the baseline's series, or `NONE`. With `in_reference` it is the reference's."""
+        """What has been learnt by this day about the bursts of a series and of its baseline.
+
+        `burst_source` is the baseline's series number, or `NONE`. If `in_reference` is true, that number
+        refers to a series of the reference and not to a live one.
+        """
         if not self._applies:
             return Bursts(None, True)
         learnt = self.history.on(day)
@@ -110,7 +122,11 @@ class FieldBursts(Composite):
         self._baselines.clear(rates_of(series))
 
     def _grade(self, rows: Summaries) -> None:
-        """A day is beyond the limit if a rate clearly is, and far beyond it at twice the limit."""
+        """Set each daily summary's `level` by how far its rate lies from the baseline's.
+
+        After a margin for chance is subtracted, a difference above the limit is `BEYOND`, and one above twice
+        the limit is `FAR_BEYOND`.
+        """
         self._baselines.reserve(rows["line"])
         then, m = (self._baselines[name][rows["line"]] for name in ("rate", "events"))
         rate = rows["hits"] / rows["n"]
@@ -122,14 +138,14 @@ class FieldBursts(Composite):
 
 
 class ReferenceBursts:
-    """The profiles of the reference's last days. Its slices are numbered as slots are."""
+    """The burst profiles learnt from the reference's last days. A slice's number serves as its slot."""
 
     def __init__(self) -> None:
         self._keep(np.empty(0, SUMMARY))
         self._changed = False
 
     def learn(self, bins: list[Bins], layout: Layout, slices: list[BinnedRows]) -> None:
-        """Each slice's rows are in the order of time."""
+        """Learn the profiles from the reference's slices. The rows of each must be sorted by time."""
         found = [np.empty(0, SUMMARY)]
         for number, rows in enumerate(slices):
             if rows.time[0] == rows.time[-1]:
@@ -146,7 +162,7 @@ class ReferenceBursts:
         self._changed = True
 
     def of(self, accumulators: Ints) -> Profile:
-        """An accumulator that the reference lacks gets the empty profile, which is the last."""
+        """The profiles of these accumulators. An unknown one gets the empty profile, which is stored last."""
         index = np.searchsorted(self._accumulators, accumulators)
         known = np.append(self._accumulators, -1)[index] == accumulators
         return self._profiles.take(np.where(known, index, -1))
@@ -171,7 +187,7 @@ def rates_of(series: Ints | int) -> Ints:
 
 
 def _rates(bins: list[Bins], counts: Floats) -> Floats:
-    """From counts by row and column, the events and the hits by row and rate, along the last axis."""
+    """Turn counts by row and bin into an array by row and rate, whose last axis is (events, hits)."""
     found, start = [], 0
     for one in bins:
         own, start = counts[:, start : start + one.width], start + one.width
@@ -183,14 +199,17 @@ def _rates(bins: list[Bins], counts: Floats) -> Floats:
 
 @cache
 def _members(width: int, ordered: bool) -> Floats:
-    """By bin and rate, 1 where the bin counts towards the rate. A number's first counts missing values."""
+    """A matrix by bin and rate, with 1 where the bin counts towards the rate.
+
+    For a numeric field the rates are cumulative, and the first one counts only the missing values.
+    """
     index, rate = np.arange(width)[:, None], np.arange(RATES)
     members: Floats = (index <= rate * width // RATES if ordered else index % RATES == rate).astype(float)
     return members
 
 
 def _cells(first: int, bucket: Floats, tick: Floats, rates: Floats) -> Cells:
-    """The result of `_rates` as cells, of the accumulators from `first` on."""
+    """Convert the result of `_rates` to cells, whose accumulators are numbered from `first`."""
     rows, count = rates.shape[:2]
     accumulator = first + np.arange(count).repeat(rows)
     sums = rates.swapaxes(0, 1).reshape(-1, 2)

@@ -44,7 +44,11 @@ class Drift(Compared):
         return rule
 
     def declared(self, schema: Schema) -> dict[str, Field]:
-        """Its fields. As in the kept events, no constraint's `unit` is kept by default."""
+        """The declarations of the watched fields.
+
+        A field that any constraint of the source uses as its `unit` defaults to `keep: false`, as it does in
+        the kept events, so that its values are not shown.
+        """
         fields = {name: schema.all_fields[name] for name in self.fields(schema)}
         hidden = (name for name, field in fields.items() if name in self._units and field.keep is None)
         return fields | {name: fields[name].model_copy(update={"keep": False}) for name in hidden}
@@ -66,7 +70,7 @@ class Drift(Compared):
         return super().columns(schema).union(self.fields(schema))
 
     def can_do_without(self, fields: frozenset[str], schema: Schema) -> bool:
-        """Each field is judged alone, so one that the reference has is enough."""
+        """Fields are judged separately, so the reference need only have one of the watched fields."""
         return fields.isdisjoint(super().columns(schema)) and not fields.issuperset(self.fields(schema))
 
     def identity(self, schema: Schema) -> str:

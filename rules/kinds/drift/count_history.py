@@ -4,7 +4,8 @@ Events are cut into *blocks*, and each block's end is a look. A *mark* holds the
 one such end, so a span's counts are the difference of two marks. Level k tests, at every 2^k-th look, the
 spans of 4 to 7 times 2^k blocks, so only a few marks of each level need be kept.
 
-The other kinds keep sums for each tick. Here that would be a hundred numbers for every field and tick.
+The other kinds keep sums for each tick. Drift does not, since that would take about a hundred counts for
+every field and tick.
 """
 
 from collections.abc import Sequence
@@ -23,17 +24,23 @@ from rules.state import Parts, check_names, pack, unpack
 from rules.stats.spans.alpha_allocation import MAX_EXTENDED_EVENTS
 
 BLOCK_EVENTS = 128
-"""A block ends at the tick that takes the count past a multiple of this, and at the end of each hour."""
-_LENGTHS = np.arange(1, 8)  # in units of a level. Those below `_SHORTEST` belong to level 0 alone
+"""A block ends at the tick that takes the event count past a multiple of this. It also ends after each hour,
+or after each eighth of the window if that is shorter.
+"""
+# Span lengths at level k, in units of 2^k blocks. Only level 0 uses those below `_SHORTEST`.
+_LENGTHS = np.arange(1, 8)
 _SHORTEST = 4
-_LONGEST_WAIT = 1 / 4  # of the budget's period: no look gets the alpha of more time than this
-_PAST_STEPS = 96  # under `ago`, marks are kept at this many steps of that duration
+# A look's alpha grows with the time since the previous look, up to this fraction of the budget's period.
+_LONGEST_WAIT = 1 / 4
+# With `ago`, one mark is pinned every `ago / _PAST_STEPS` seconds, for comparisons with the past.
+_PAST_STEPS = 96
 
 MARK = np.dtype(
     [
         ("index", "i8"),  # the number of blocks before it
         ("tick", "f8"),
-        ("clock", "f8"),  # the tick, but later than that of the mark before even if late events made it
+        # The tick, raised where needed to increase strictly, as when late events end a block.
+        ("clock", "f8"),
         ("newest", "f8"),  # the time of the newest event before it
         ("since", "f8"),  # the time of the first event after it, or infinity
         ("pinned", "?"),  # whether it is kept for a comparison with the past
@@ -59,7 +66,7 @@ class BinnedRows(NamedTuple):
 
 
 class MarkSpans(NamedTuple):
-    """Sorted by `end`. That and `start` are positions among the marks."""
+    """The spans to test, sorted by `end`. Both `start` and `end` are positions among the marks."""
 
     start: Ints
     end: Ints
@@ -68,12 +75,12 @@ class MarkSpans(NamedTuple):
 
 @dataclass
 class Layout:
-    """What the blocks of all slices share."""
+    """The settings and the column layout that the count histories of all slices share."""
 
     context: Context
     ago: float | None
     offsets: Ints
-    """The first column of each field's bins, and then the number of columns. It is set once they are made."""
+    """The first column of each field's bins, followed by the number of columns. Set once the bins exist."""
 
     def columns(self, field: int) -> slice:
         """A field's columns. The first is that of its missing values."""
@@ -96,7 +103,7 @@ class Layout:
         return n
 
     def block_ends(self, tick: Floats, sign: Floats, before: float) -> Floats:
-        """The ticks at which rows call for a block to end, after `before` earlier events."""
+        """The ticks at which a block should end for these rows. `before` is the number of earlier rows."""
         every, period = self.context.every, min(HOUR, self.context.window / 8)
         count = before + np.append(0, np.cumsum(np.abs(sign)))
         # A young series has looks at 16, 32 and 64 events too.
@@ -107,7 +114,10 @@ class Layout:
 
 
 class Blocks:
-    """The last row of `marks` and `counts` is the end of the open block, and holds all events so far."""
+    """One slice's count history: its marks, and the cumulative counts by bin at each of them.
+
+    The last row of `marks` and `counts` is the end of the open block, and holds all events so far.
+    """
 
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
@@ -183,7 +193,7 @@ class Blocks:
         return self.counts[pairs % len(self.marks)] - self.counts[pairs // len(self.marks)], index
 
     def in_reach(self, start: Ints, end: Ints, now: Floats | float) -> Mask:
-        """The spans that lie within the window, or that may be longer since they hold few events."""
+        """Which spans are recent enough to use: those within the window, and longer ones with few events."""
         context, age = self.layout.context, now - self.marks["since"][start]
         slow = (self.events(start, end) <= MAX_EXTENDED_EVENTS) & (age <= context.longest)
         within: Mask = (age <= context.window) | slow
@@ -213,7 +223,11 @@ class Blocks:
         return MarkSpans(start[usable], end[usable], np.log(alpha[usable]))
 
     def window_start(self, now: float, floor: float) -> Ints:
-        """Where the reported window starts, in an array of one. The window covers most of the reach."""
+        """The position of the mark at which the reported window starts, as an array of one element.
+
+        It is the oldest live mark that is in reach and not before `floor`. Old marks are thinned out, so the
+        reported window may be somewhat shorter than the configured one.
+        """
         start = np.arange(len(self.marks))
         usable = self._live(np.array(self.last - 1)) & self.in_reach(start, np.array(self.last), now)
         return np.append(start[usable & (self.marks["since"] >= floor)], self.last)[:1]
@@ -223,7 +237,7 @@ class Blocks:
         return np.maximum(np.searchsorted(self.marks["tick"][:-1], ticks, side="right") - 1, 0)
 
     def last_window(self, look: Ints) -> tuple[Floats, Ints]:
-        """As `between`, for the whole window of each of these looks."""
+        """The counts of the whole window that ends at each of these looks, in the form `between` returns."""
         looks, row = np.unique(look, return_inverse=True)
         return self.between(np.minimum(self._live(looks[:, None]).argmax(axis=1), looks)[row], look)
 
@@ -247,7 +261,7 @@ class Blocks:
         return self.counts[look] - self.counts[before] - left_out, begins
 
     def _live(self, look: Ints) -> Mask:
-        """Along a last axis, the marks at which spans may still start once this look has come."""
+        """A mask over the marks, on the last axis: where a span may still start at this look or later."""
         index, tick = self.marks["index"], self.marks["tick"][look]
         recent = (index[look] - index) >> _level(index) <= _LENGTHS[-1]
         live: Mask = recent & self.in_reach(np.arange(len(index)), look, tick)
@@ -266,7 +280,11 @@ class Blocks:
             self.marks, self.counts = marks[kept], self.counts[kept]
 
     def dump(self) -> Parts:
-        """Marks that change equally often share a part."""
+        """The parts that have changed since the last dump.
+
+        Marks are grouped into parts by level, and pinned marks by period. The marks of a high level seldom
+        change, so their parts are seldom rewritten.
+        """
         if self._changed_from == np.inf:
             return {}
         marks = self.marks[:-1]
@@ -304,5 +322,5 @@ class Blocks:
 
 
 def _level(index: Ints) -> Ints:
-    """How many times each number can be halved. Mark 0 is of every level."""
+    """Each mark's level: the number of trailing zero bits in its index. Mark 0 belongs to every level."""
     return np.where(index == 0, 62, np.bitwise_count((index & -index) - 1)).astype(np.int64)

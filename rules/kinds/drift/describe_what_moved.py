@@ -17,7 +17,10 @@ _WORTH_SAYING = 1 / 4  # the share of the distance that any change but the large
 
 
 def distribution(samples: SamplePairs, baseline: str) -> Distribution:
-    """For the first pair of samples. A number's ranges each hold about a tenth of the baseline."""
+    """The two distributions of the first pair of samples, as rows for display.
+
+    A numeric field is cut into ranges that each hold about a tenth of the baseline.
+    """
     bins, now, then = samples.bins, samples.now[0], samples.then[0]
     rows = _ranges(bins, now, then) if isinstance(bins, NumberBins) else _categories(bins, now, then)
     shown: list[DistributionRow] = [
@@ -56,7 +59,7 @@ def _percent(share: float) -> str:
 def _number_changes(
     field: str, bins: NumberBins, now: Floats, then: Floats, baseline: str
 ) -> Iterator[tuple[float, str, str]]:
-    """The size, the name and a sentence of the change among the values that are present, if any are."""
+    """Yield the size, diagnosis and sentence of the change in the non-missing values, if there are any."""
     if (present := 1 - max(now[0], then[0])) < 1e-9:
         return
     now, then = ((shares[1:] - shares[0]) / (1 - shares[0]) for shares in (now, then))
@@ -81,7 +84,7 @@ def _number_changes(
 
 
 def _median(bins: NumberBins, below: Floats) -> str:
-    """`below` holds the share of the values up to each edge. Within a bin they are taken to be even."""
+    """The median as text, interpolated within its bin. `below` is the cumulative share at each edge."""
     edges, at = bins.edges, int(np.searchsorted(below, 0.5))
     if at == 0 or at >= len(edges):
         return f"below {_shown(bins, edges[0])}" if at == 0 else f"above {_shown(bins, edges[-1])}"
@@ -89,7 +92,7 @@ def _median(bins: NumberBins, below: Floats) -> str:
 
 
 def _shown(bins: NumberBins, value: float) -> str:
-    """With more digits than usual where the values differ only in those."""
+    """Format a value, with extra digits if the field's spread is small compared with the value."""
     if abs(value) < 1e-300:
         return "0"
     spread = bins.edges[len(bins.edges) * 3 // 4] - bins.edges[len(bins.edges) // 4]

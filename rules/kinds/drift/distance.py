@@ -18,10 +18,12 @@ import numpy as np
 from rules.core.frame import Floats, Ints, Mask
 from rules.kinds.drift.bins import NAMED, Bins
 
-# A set of categories is charged for the smallest of these numbers of leading bins that contains it.
+# The union bound over sets of categories counts only the subsets of the first 4, 8, ... or 128 bins, taking
+# the smallest of these that contains the set. So a field with few categories gets a tighter bound.
 _LEADING = 2 ** np.arange(2, 8)
 _LOG_FACTORIALS = np.array([math.lgamma(count + 1) for count in range(_LEADING[-1] + 1)])
-# For a number, four fifths of the alpha go to its edges, and a tenth to each side of its ranks.
+# Adding log(1 / s) to a level gives that bound the share s of the alpha. For a numeric field, four fifths go
+# to the bounds at the bin edges, and a tenth to each side of the rank test.
 _FOR_EDGES, _FOR_RANKS = math.log(5 / 4), math.log(10)
 # Of a bound's alpha, four fifths go to the difference, and a twentieth to each of four bounds on variances.
 _FOR_DIFFERENCE, _FOR_VARIANCE = math.log(5 / 4), math.log(20)
@@ -35,7 +37,7 @@ class SamplePairs(NamedTuple):
     then: Floats
     n: Floats
     m: Floats
-    """With `n`, the sizes of the two samples."""
+    """`n` is the size of each current sample (`now`), and `m` is that of its baseline (`then`)."""
 
     def where(self, chosen: Mask | Ints) -> "SamplePairs":
         return SamplePairs(self.bins, self.now[chosen], self.then[chosen], self.n[chosen], self.m[chosen])
@@ -47,7 +49,7 @@ class SamplePairs(NamedTuple):
         return found
 
     def widest(self) -> Floats:
-        """The most that the samples' distance can be, however their values lie within the coarse bins."""
+        """The largest distance that the unbinned values could have, since coarse bins hide differences."""
         coarse = self.bins.coarse
         if not self.bins.ordered:
             hidden: Floats = np.minimum(self.now[:, coarse], self.then[:, coarse]).sum(axis=1)
@@ -61,7 +63,12 @@ class SamplePairs(NamedTuple):
         return upper
 
     def any_margin(self, level: Floats | float) -> Floats:
-        """A margin for whichever set differs most. None varies more than a category with a majority does."""
+        """A margin of error that is valid for the set of values that truly differs most, whichever it is.
+
+        Every set of categories either contains a given category or excludes it. So if one category holds a
+        majority, no set's share has a larger variance than that category's, and its margin covers all sets.
+        Otherwise the worst case, a share of one half, is assumed.
+        """
         if self.bins.ordered:
             return hoeffding(self.n, self.m, level)
         p, q = (np.maximum(shares[:, : NAMED + 1].max(axis=1), 0.5) for shares in (self.now, self.then))
@@ -75,7 +82,7 @@ class SamplePairs(NamedTuple):
         if self.bins.ordered:
             bounds = np.column_stack([bounds, self._by_ranks(level + _FOR_RANKS)])
             difference = np.column_stack([difference, difference[:, 0]])
-        else:  # the event by which a category got its bin is no random draw
+        else:  # allow one event per category, since the one that created its bin is not a random draw
             bounds -= ((self.then > 0).sum(axis=1) / self.m)[:, None]
         best = np.arange(len(bounds)), bounds.argmax(axis=1)
         return np.maximum(bounds[best], 0), difference[best]
@@ -83,8 +90,8 @@ class SamplePairs(NamedTuple):
     def _by_ranks(self, level: Floats) -> Floats:
         """A lower bound from the Mann-Whitney statistic, which shows a small shift soonest.
 
-        Where the distributions are equal, it is sub-Gaussian with its usual variance. A distance of d moves
-        its tail by at most d against a large baseline, and halving the bound leaves headroom for a small one.
+        If the distributions are equal, the statistic is sub-Gaussian with its usual variance. Against a large
+        baseline, a distance of d shifts its tail by at most d. The bound is halved to allow for a small one.
         """
         middle = (self.then[:, 1:] + self.then[:, :-1]) / 2
         statistic = (np.diff(self.now, axis=1) * middle).sum(axis=1) + self.now[:, 0] * self.then[:, 0] / 2
@@ -93,7 +100,11 @@ class SamplePairs(NamedTuple):
         return bound
 
     def _thresholds(self) -> tuple[Floats, Floats, Floats | float]:
-        """The shares below the two most telling edges, by pair and edge, and the log of the edges' number."""
+        """Choose two edges for each pair: where the difference is largest, and where its z-score is.
+
+        Returns the cumulative shares of `now` and of `then` at those edges, by pair and edge, and the amount
+        to add to the level for the union bound over all edges and both directions.
+        """
         apart, middle = np.abs(self.now - self.then), (self.now + self.then) / 2
         spread = np.sqrt(np.abs(middle * (1 - middle)) + 20 / self.n[:, None])
         edges = np.column_stack([apart.argmax(axis=1), (apart / spread).argmax(axis=1)])
@@ -101,7 +112,11 @@ class SamplePairs(NamedTuple):
         return p, q, math.log(2 * self.bins.width) + _FOR_EDGES
 
     def _category_sets(self) -> tuple[Floats, Floats, Floats | float]:
-        """The same for the sets of the 1, 2, 3, ... categories that rose most surely, and that fell so."""
+        """Like `_thresholds`, but for sets of categories.
+
+        Categories are ranked by the z-score of their change. The candidate sets are the 1, 2, 3, ... that
+        rose most, and the 1, 2, 3, ... that fell most.
+        """
         surely = (self.now - self.then) / np.sqrt(np.abs(self.now + self.then) + 1 / self.n[:, None])
         orders = np.argsort(np.stack([-surely, surely], axis=1), axis=2, kind="stable")
         p, q = (
@@ -115,7 +130,7 @@ class SamplePairs(NamedTuple):
 
 
 def set_counts(bins: Bins, counts: Floats) -> Floats:
-    """Counts by bin, along the last axis, in the form whose shares `SamplePairs` holds."""
+    """Prepare counts by bin for `SamplePairs`: cumulative for a numeric field, else only the used bins."""
     return counts.cumsum(axis=-1) if bins.ordered else counts[..., : bins.used]
 
 

@@ -48,7 +48,7 @@ class DriftEvidence(Evidence):
     names_offenders = False
     bounds_own_memory = True
     sampled = True
-    """False in a plan, whose counts may be expected values."""
+    """Whether the counts have sampling noise. `plan` sets it to False, since it may feed expected counts."""
 
     def __init__(self, constraint: "Drift", context: Context) -> None:
         self._rule, self._context, self._limit = constraint, context, constraint.at_most or 0.0
@@ -87,7 +87,7 @@ class DriftEvidence(Evidence):
         self._bursts.of_reference.learn(self._fields.bins, self._layout, [own for _, own in largest])
 
     def share_reference(self, other: Self) -> None:
-        """Use the other's bins, baseline and bursts, and leave it to save them."""
+        """Use the bins, baseline and reference bursts of `other`, which alone saves them."""
         self._fields, self._bursts.of_reference = other._fields, other._bursts.of_reference
         self._baseline.share(other._baseline)
         self._shares_reference = True
@@ -103,7 +103,7 @@ class DriftEvidence(Evidence):
         ]
 
     def _without_reference(self, series: int) -> bool:
-        """Whether the field has values, and the reference none. They may just not have been logged then."""
+        """Whether the field has values now but none in the reference, where it may not have been logged."""
         slot, field = divmod(series, self._facets.size)
         present = self._present(field)
         return self._baseline.lacks(present) and bool(self._slices[slot].counts[-1, present].any())
@@ -154,7 +154,8 @@ class DriftEvidence(Evidence):
         self._state["gone"][series] = 0
         new = by_slot.keys() - self._slices.keys()
         self._slices.update({slot: Blocks(self._layout) for slot in new})
-        # A block ends where a version begins, which shows whether the one before it goes on serving.
+        # End every open block at the tick at which a new version begins. That mark later shows whether the
+        # previous version still had traffic afterwards.
         begins = [by_slot[slot].tick[0] for slot in new if self._rule.uses_releases and self._context.timed]
         due = {
             slot: self._no_rows()
@@ -167,7 +168,7 @@ class DriftEvidence(Evidence):
         return {slot: own for slot, own in looks.items() if len(own)}
 
     def _test(self, looks: dict[int, Ints]) -> list[Change]:
-        """Learn bursts from the blocks that end at each slot's new looks, and then test the spans that do."""
+        """Learn bursts from each slot's new blocks, and then test the spans that end at its new looks."""
         for slot, own in looks.items() if self._context.timed else ():
             then = self._baseline.of(slot, np.zeros(1, np.int64), own[-1:])
             counts = None if then.of_span[0] == NONE or self._ago else then.counts[then.of_span[0]]
@@ -210,7 +211,11 @@ class DriftEvidence(Evidence):
     def _may_change(
         self, slot: int, start: Ints, end: Ints, n: Floats, level: Floats, then: BaselineCounts
     ) -> Iterator[int]:
-        """The slot's series, except those with no incident that none of these spans can open."""
+        """The slot's series that need the full search for changes.
+
+        If all spans share one baseline, the prefilter skips each series that has no open incident and that
+        none of the spans could prove violated.
+        """
         counts, first = self._slices[slot].counts, slot * self._facets.size
         if len(then.counts) > 1:
             yield from range(first, first + self._facets.size)
@@ -275,7 +280,10 @@ class DriftEvidence(Evidence):
         return found
 
     def _window(self, slot: int, floor: float, now: float) -> tuple[Ints, BaselineCounts]:
-        """Where the window starts, and its baseline. It is cut to the events that have one, if any do."""
+        """The window's first mark and its baseline. Events too old to have a baseline are left out.
+
+        If that leaves no events, the whole window is returned without a baseline.
+        """
         blocks = self._slices[slot]
         start = blocks.window_start(now, max(floor, self._baseline.earliest(slot)))
         if start[0] == blocks.last:
@@ -322,7 +330,10 @@ class DriftEvidence(Evidence):
         self._bursts.forget(np.array([series]))
 
     def forget(self, series: Ints) -> None:
-        """Counts are dropped once all of a slot's fields are gone. Until then a field's cutoff hides them."""
+        """Forget these series. A slot's counts are dropped only when all of its fields are forgotten.
+
+        Until then, a forgotten field's `floor` is moved past its events, so that no span uses them.
+        """
         slots = np.unique(series // self._facets.size)
         self._state.reserve(self._facets.of_slots(slots))
         self._state.clear(series)

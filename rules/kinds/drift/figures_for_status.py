@@ -26,7 +26,7 @@ def reading(
     since: float,
     sampled: bool,
 ) -> Reading:
-    """`sampled` is false where the counts are the expected ones of a plan."""
+    """One field's reading over its window. `sampled` is false if the counts are a plan's expected ones."""
     effective = bursts.widened(samples)
     estimate, widest = float(samples.distance()[0]), float(samples.widest()[0])
     lower, upper = float(effective.lower(np.array([level]))[0][0]), float(effective.upper(level)[0])
@@ -35,9 +35,9 @@ def reading(
         details |= what_moved(field, samples, baseline)
     if upper > limit and not violated:
         n, m = float(effective.n[0]), float(effective.m[0])
-        # Part of a small sample's distance is chance, and goes as it grows.
+        # Part of a small sample's distance is sampling noise, which shrinks as the sample grows.
         by_chance = min(estimate, float(hoeffding(effective.n, effective.m, 0.5)[0])) * sampled
-        # The margin of rare outcomes is narrower than Hoeffding's, in a ratio that large samples show.
+        # With rare outcomes the margin is narrower than Hoeffding's. Measure the ratio at a large `n`.
         large = effective._replace(n=effective.n + 1e6)
         narrower = float(large.any_margin(level)[0] / hoeffding(large.n, large.m, level)[0])
         to_hold = events_needed((limit - widest + by_chance) / narrower, m, level)
@@ -53,7 +53,7 @@ def reading(
 
 
 def _least_growth(estimate: float, lower: float, upper: float, limit: float) -> float:
-    """By what factor the count must grow at least, since a bound narrows no faster than its root."""
+    """The least factor by which the count must grow for a verdict, since margins shrink as 1 / sqrt(n)."""
     to_hold = upper / limit if limit else math.inf
     to_violate = (estimate - lower) / (estimate - limit) if estimate > limit else math.inf
     return min(to_hold, to_violate) ** 2
@@ -62,7 +62,7 @@ def _least_growth(estimate: float, lower: float, upper: float, limit: float) -> 
 def _why_undecided(
     samples: SamplePairs, baseline: str, bursts: Bursts, limit: float, lower: float, needed: float
 ) -> str:
-    """A sentence, if more events would not settle the verdict."""
+    """A sentence on why more events would not settle the verdict, or an empty string if they would."""
     estimate, widest = samples.distance()[0], samples.widest()[0]
     if lower > limit and bursts.profile is not None:
         return "So far that is within the bursts that this field has when it is healthy."

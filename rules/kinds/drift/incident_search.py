@@ -26,13 +26,16 @@ def new_state() -> Columns:
         opened_mark=0,  # the look at which it opened
         told_mark=0,  # the look at which it was last reported
         estimate=0,  # the estimate that was last reported
-        doubted=0,  # whether it has had no proof since the cold start ended
+        doubted=0,  # whether the incident rests only on proofs from the cold start
         gone=0,  # whether the series was forgotten, and has had no rows since
     )
 
 
 def least_margin(n: Floats, m: Floats, level: Floats) -> Floats:
-    """No lower bound is nearer to the distance than this, so most spans need none."""
+    """A cheap lower limit on the margin between a distance and its lower confidence bound.
+
+    It rules out most spans without computing their bounds.
+    """
     margin: Floats = np.minimum(hoeffding(n, m, level), 1.5 * level / n)
     return margin
 
@@ -57,7 +60,11 @@ class _SpanChange(NamedTuple):
 
 
 class FieldSearch:
-    """`bursts` says what is known at a span's look, and `describe` gives the details of a span's proof."""
+    """Searches one field's new spans, in order, for the changes in its incident.
+
+    Both callbacks take a span's index. `bursts` returns what was known of the bursts at that span's look, and
+    `describe` returns the details for its proof.
+    """
 
     def __init__(
         self,
@@ -75,7 +82,7 @@ class FieldSearch:
         self._lower_at_most = self._distance - least_margin(samples.n, samples.m, spans.level)
 
     def changes(self) -> Iterator[Change]:
-        """The state follows each change before it is yielded."""
+        """Yield the changes in order. The series' state is updated before each one is yielded."""
         spans, done = self._spans, -1
         while found := self._next((spans.end > done) & (spans.since >= self._own("floor"))):
             done = spans.end[found.span]
@@ -136,7 +143,11 @@ class FieldSearch:
         return None
 
     def _first_usual(self, among: Mask) -> _SpanChange | None:
-        """The first span of a bursty field that holds the incident's start and lies within the limit."""
+        """The first span which shows that an incident from the cold start was only a usual burst.
+
+        The field must be bursty and the span's distance within the limit. The span must also begin before the
+        incident opened, or be at least three days long.
+        """
         spans = self._spans
         whole = (spans.since < self._own("opened_tick")) | (spans.tick - spans.since >= 3 * DAY)
         for part, bursts in self._by_day(np.flatnonzero(among & whole & (self._distance <= self._limit))):

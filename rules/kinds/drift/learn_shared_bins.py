@@ -86,7 +86,7 @@ class FieldBins:
         return self._categories[name].codes(frame, name, self._fields[name].keep)
 
     def _size(self) -> tuple[int, int]:
-        """Counts that change whenever the bins do, and whenever the waiting rows do."""
+        """Two counts by which `dump` detects a change: one for the bins, and one for the waiting rows."""
         named = sum(len(bins.names) for bins in self._categories.values())
         return len(self._edges) + named, self._waiting.shape[1]
 

@@ -8,14 +8,17 @@ from numpy.typing import NDArray
 from rules.core.frame import Floats, Ints
 from rules.kinds.drift.bins import Bins
 
-_ROUNDING = 1e-4  # of the events since a span's start; single precision loses less than half of that
+# The allowance for rounding, as a share of the events since a span's start. Single precision loses less than
+# half of it.
+_ROUNDING = 1e-4
 
 
 class Screen:
-    """For spans from the marks `start` to `end`, whether any distance from one baseline passes `least`.
+    """Tests cheaply whether any span's distance from one shared baseline may exceed its `least`.
 
-    `events` is the number of events before each mark. A span's counts exceed those that the baseline predicts
-    by the difference of two marks' excesses, and these are small enough for single precision.
+    The spans run from the marks `start` to `end`, and `events` is the number of events before each mark. A
+    mark's excess is its counts minus those that the baseline predicts, and a span's excess is the difference
+    of two marks' excesses. Excesses are much smaller than counts, so single precision is enough.
     """
 
     def __init__(self, events: Floats, start: Ints, end: Ints, least: Floats) -> None:
@@ -24,7 +27,10 @@ class Screen:
         self._least = in_events.astype(np.float32)[:, None]
 
     def passes(self, bins: Bins, counts: Floats, baseline: Floats) -> bool:
-        """`counts` is by mark and bin, and `baseline` by bin. It may say true where the answer is no."""
+        """Whether some span may exceed its threshold. A false positive is possible, but no false negative.
+
+        `counts` is by mark and bin, and `baseline` by bin.
+        """
         counts, shares = counts[:, : bins.used], baseline[: bins.used] / baseline.sum()
         excess = np.outer(self._later, shares.astype(np.float32))
         excess += (counts - counts[-1]).astype(np.float32)

@@ -49,7 +49,7 @@ def _rows(series: Ints, time: Floats, tick: Floats, n: Floats, hits: Floats) -> 
 
 
 def one_share(rule: Drift, schema: Schema, base: float | None) -> OneShare:
-    """By default a rise by the limit is centred on a share of one half, where chance matters most."""
+    """The traffic model. The default base puts the rise around a share of 0.5, where noise is largest."""
     base = checked_base((1 - (rule.at_most or 0)) / 2 if base is None else base, 0, 1)
     assumes = f"a category with a share of {base:g} (see --base), in a baseline too large to add any error"
     percent = rule.in_percent(schema)

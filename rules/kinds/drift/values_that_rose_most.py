@@ -15,7 +15,7 @@ _MOST_CATEGORIES = 10
 
 
 def gained(samples: SamplePairs) -> Gained:
-    """For the first pair of samples."""
+    """The values whose share rose most in the first pair of samples."""
     bins, apart = samples.bins, samples.now[0] - samples.then[0]
     if abs(apart[0]) >= samples.distance()[0] / 2:
         return {"missing": bool(apart[0] > 0)}
@@ -31,7 +31,8 @@ def gained(samples: SamplePairs) -> Gained:
 def contributions(rows: IncidentRows, name: str) -> Contributions:
     """A segment's figure is its share of the values that gained in the field `name`.
 
-    Numbers are no causes. A model's inputs tend to move together, so each would be named for the others.
+    Numeric fields are not searched for causes. A model's inputs tend to move together, so each would be named
+    as the cause of the others' drift.
     """
     fields = rows.schema.all_fields
     among, words = _among(rows.frame, name, fields[name], rows.incident.details["gained"])

@@ -26,7 +26,10 @@ _FOLLOWERS = 8  # the series per control that are judged when only the control h
 
 
 class AgainstControl(GapTest):
-    """Each series has one accumulator. Series that differ only in their group share that of a control."""
+    """Compares each group with the control group.
+
+    Each series has one accumulator. Series that differ only in their group share their control's accumulator.
+    """
 
     def __init__(self, constraint: Bounded, context: Context, grouping: Grouping) -> None:
         super().__init__(constraint, context, grouping._replace(most=1))
@@ -53,7 +56,7 @@ class AgainstControl(GapTest):
         new = np.flatnonzero(own)[control[rows.series[own]] == NO_ACCUMULATOR]
         series, first = np.unique(rows.series[new], return_index=True)
         control[series] = accumulator[new[first]]
-        # The overflow series mixes slices, and only those that have its control can be compared with it.
+        # The overflow series mixes slices but has one control, so rows that belong to another are left out.
         stray = own & (accumulator != np.append(control, NO_ACCUMULATOR)[rows.series])
         self.groups.assign(series, codes[new[first]], names, rows.tick[new[first]])
         accumulator[own] = self.groups.members(rows.series[own])[:, 0]

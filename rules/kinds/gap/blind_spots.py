@@ -51,7 +51,7 @@ def no_groups(fields: str) -> Obstacle:
 def unusable_group(counts: Mapping[str, tuple[int, int]], tolerance: float, measured: str) -> Obstacle | None:
     """The obstacle, if one group has too many unusable values. `counts` are (usable, unusable) by group.
 
-    A small group can be blind while the series as a whole is not.
+    A small group can have too many of them even when the series as a whole does not.
     """
     shares = {name: bad / (n + bad) for name, (n, bad) in counts.items() if bad >= _FEWEST_UNUSABLE}
     name = max(shares, key=shares.__getitem__, default=None)

@@ -138,8 +138,8 @@ class Gap(Bounded):
         # A group that has replaced its control can only be compared with the control's past.
         second = second & rows.during if (second & rows.during).any() else second
         values = mean_inputs.row_means(gap.of, scale := self.scale(schema), rows)
-        # An event offends if it lies beyond the other group's mean. Either group's events would explain a gap
-        # with no control, so those are the rarer ones, such as the errors, or under a ratio the lower ones.
+        # An event offends if it lies beyond the other group's mean. Without a control, either group could be
+        # blamed, so the rarer outcomes are chosen, such as the errors. Under a ratio, the low values are.
         groups, middle = incident.details.get("groups", {}), sum(scale) / 2
         means = [groups[one]["estimate"] if one in groups else None for one in pair]
         of_first, of_second = (middle if mean is None else mean for mean in means)

@@ -88,7 +88,7 @@ class GapTest(GroupTest):
 
     @abstractmethod
     def needed(self) -> Ints:
-        """The accumulators that must be kept, however quiet they are."""
+        """The accumulators that must be kept even if they have had no recent events."""
 
     @abstractmethod
     def reading(self, measured: GroupReading) -> Reading:

@@ -13,7 +13,7 @@ def gap_figure(means: IntervalFigure, fields: dict[str, Field], ratio: bool) -> 
     """`means` gives one group's figure. An interval with only one group has no gap."""
 
     def gap(smallest: Floats, largest: Floats, starts: Mask) -> Floats:
-        """Between the least of each interval's `smallest` and the greatest of its `largest`."""
+        """Each interval's gap between the minimum of `smallest` and the maximum of `largest`."""
         first = np.flatnonzero(starts)
         low, high = np.minimum.reduceat(smallest, first), np.maximum.reduceat(largest, first)
         gaps = np.minimum(low / high, 1) if ratio else np.maximum(high - low, 0)

@@ -27,7 +27,7 @@ _RATIOS = {
     "f1": ["{p} * {a}", "({p} + {a}) / 2"],
     "false_positive_rate": ["{p} * (1 - {a})", "1 - {a}"],
 }
-"""For `advise`: a numerator and any denominator, in the predicted and the actual class."""
+"""For `advise`: each metric's numerator and optional denominator. `p` is predicted, and `a` is actual."""
 _PLANNED_RANGE = 10  # `plan` takes an error with no range to be at most this many times its limit
 
 

@@ -54,7 +54,11 @@ class WeightedMetric(WeightedMeanTest):
 
 
 class MacroEvidence(MetricEvidence):
-    """A macro average is no sum over events, so it has no mixture over start times and no cheap screen."""
+    """The evidence of a macro average.
+
+    It is not a sum over events, so it can use neither the mixture over start times nor the cheap screening of
+    steps in `worth_testing`.
+    """
 
     mixes_starts = False
 

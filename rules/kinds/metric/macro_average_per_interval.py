@@ -10,7 +10,7 @@ from rules.spec.source_schema import Schema
 
 
 def macro_figure(pooled: IntervalFigure, metric: NamedMetric, schema: Schema) -> IntervalFigure:
-    """Each pair of a predicted and an actual class is a part of the series.
+    """The chart's figure. Sums are kept separately for each pair of a predicted and an actual class.
 
     An interval in which a class does not occur has no figure, since that class would count as 0.
     """

@@ -20,9 +20,12 @@ from rules.stats.sufficient_statistics import BEYOND, SUM, N, Points, accumulate
 from rules.stats.two_sample import mean
 from rules.stats.unit_interval_scale import Scale
 
-_CAP = 1000  # an error is tested as at most this many times the limit, or its square as that
+# For the test, an error is capped at this many times the limit. For RMSE both are squared first.
+_CAP = 1000
 COMPARED_CAP = 100
-"""The same against a baseline. It is lower, since the baseline's upper bound grows with the cap."""
+"""The cap against a baseline, in multiples of the limit. It is lower than `_CAP`, since the baseline's upper
+bound grows with the cap.
+"""
 _NEEDS_RANGE = (
     "This can be proved too high, but `holds` needs `range: [0, largest]`, since one unseen error could be "
     "of any size."
@@ -104,7 +107,9 @@ class ComparedUnboundedError(ComparedMean):
         return self.contrast.scale.unscaled(_uncapped_mean(stats))
 
     def violation_evidence(self, looks: Looks, side: int, limit: Floats) -> Floats:
-        """The cap flatters a baseline that has larger errors, so then the uncapped errors must agree.
+        """If the baseline has errors above the cap, require the uncapped errors to show the violation too.
+
+        Capping makes such a baseline look better than it is.
 
         No exact test exists without a range. This one uses the normal approximation, and only removes proofs.
         """

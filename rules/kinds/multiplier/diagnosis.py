@@ -14,12 +14,14 @@ from rules.core.quantities import show_number
 from rules.deterministic.reading_array_operations import ROUNDING
 
 FEWEST = 10  # readings before a multiplier can be called healthy
-ALWAYS = 0.95  # the share of readings that violate, at which swings are no oscillation around the limit
+ALWAYS = 0.95  # if this share of the readings violate the limit, swings do not count as oscillation
 UNSHRUNK = 0.9  # the later half's excess over the earlier half's, below which it is converging
 STEADY = 0.05  # the change in the multiplier, as a share of its level, that counts as none
 SWING = 0.3  # the rise and the fall, as shares of its top, that count as oscillation
 CLOSE = 0.02  # the excess, as a share of its peak, at which it has all but converged
-LASTING = 5  # the peak is the largest size that the excess has kept for this many readings: no spike sets it
+# The peak is the largest size that the excess has kept for this many readings in a row, so spikes do not
+# count.
+LASTING = 5
 
 ADVICE = {
     "negative": "an inequality's multiplier must not be; project it onto 0 after each dual step",
@@ -65,7 +67,10 @@ class Trend(NamedTuple):
 
 
 def diagnose(multiplier: Floats, excess: Floats, peaks: Floats, cap: float | None) -> tuple[list[str], Trend]:
-    """Any diagnosis but `diverging`, for which see `Persistence`. `peaks` is the peak as of each reading."""
+    """Each window's diagnosis and trend. It never returns `diverging`, which `Persistence` detects.
+
+    `peaks` holds the peak size of the excess as of each reading.
+    """
     width, present = multiplier.shape[1], ~np.isnan(multiplier)
     count, age = present.sum(axis=1), np.arange(width)[::-1]
     later, newest = age < (count[:, None] + 1) // 2, age < (count[:, None] + 3) // 4

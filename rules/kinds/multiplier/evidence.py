@@ -61,7 +61,8 @@ class MultiplierEvidence(Evidence):
         new = new.where(~(np.roll(new.step, -1) == new.step) | run_ends(run_starts(new.series, new.tick)))
         if not len(new.series):
             return []
-        # Each round takes every series as far as its next resumption.
+        # A run resumes when its step does not advance, as after a restart from a checkpoint. Each round
+        # processes every series' readings up to its next resumption.
         if (resumed := _resumptions(new)).max() > _MOST_RESUMED:
             resumes_often = np.isin(new.series, new.series[resumed > _MOST_RESUMED])
             resumed = _resumptions(new := new.where(~(resumes_often & _superseded(new))))
@@ -86,7 +87,7 @@ class MultiplierEvidence(Evidence):
         judged = run_ends(run_starts(new.series, new.tick)) | self._queue.stepped
         negative = new.values[:, _OF] < 0
         diverges = self._diverges(new, starts, chain, at)
-        # A negative multiplier must stay away for a tenth of the window.
+        # To recover, the multiplier must not have been negative for a tenth of the window.
         negatives = np.cumsum(chain[:, _OF] < 0)
         recovered = judged & ~diverges & (negatives[at] == negatives[at - max(1, self._length // 10)])
         diverges &= judged
@@ -200,7 +201,7 @@ def _usable(values: Floats) -> Mask:
 
 
 def _resumptions(new: Readings) -> Floats:
-    """How often each reading's series has gone back so far."""
+    """For each reading, how many times its series has resumed from an earlier or equal step in this batch."""
     starts = run_starts(new.series)
     return scan(np.add, (new.step <= previous(new.step, starts, np.nan)).astype(float), starts)
 

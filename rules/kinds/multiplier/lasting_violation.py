@@ -35,9 +35,10 @@ class _Thresholds(NamedTuple):
     """The standard errors by which the excess must have fallen for a violation to be over."""
 
 
-# From the shortest span on; the last serves all longer ones. A short span cannot measure noise that is slower
-# than itself, and is tried far more often, so it must be much clearer. An excess that converges falls further
-# over a longer span, so there a lower bound tells it apart. The constants were chosen by simulation.
+# The thresholds for each span, from the shortest on. The last entry applies to all longer spans. A short span
+# cannot measure noise that is slower than itself, and is tested far more often, so its thresholds are
+# stricter. A converging excess falls further over a longer span, so there a smaller `bound` is enough to tell
+# it from divergence. The constants were chosen by simulation.
 _TESTS = (
     _Thresholds(0.9, 0.9, 10, ROUNDING, 9),
     _Thresholds(0.9, 0.7, 8, ROUNDING, 6),
@@ -53,7 +54,9 @@ _OVER, _CLEARLY_LOWER = 0.25, 0.75
 _BATCHES = 40  # in a span
 _SPANS = 12
 _COLUMNS = _MULTIPLIER, _EXCESS, _OVER_FROM, _SHOWN, _STEP = range(5)
-"""Of a batch: two means, what the shorter spans found during it, and its first step."""
+"""The columns of a batch: its mean multiplier and mean excess, the lowest `over_from` that shorter spans
+found during it, whether any of them showed divergence, and its first step.
+"""
 # How rows are combined into a batch, by the stored name of each of those columns.
 _FOLDS = {
     "multiplier": np.add,
@@ -134,8 +137,8 @@ class _BatchHistory:
         rows = np.flatnonzero((before > 0) & (after >= test.ratio * before))
         rows = rows[_Thirds(multipliers[first[rows]]).grows(test.growth)]
         # Shorter spans are more up to date. If one of them saw the violation end, this span's excess is only
-        # what is left of it, and is no sign of divergence. It is at least the lowest `ratio` of the old
-        # excess.
+        # a remnant of it, and does not show divergence. To allow for that, drop the spans whose excess is
+        # above the lowest recent `over_from` times the smallest `ratio`.
         late = slice(self._batches // 3, None)
         rows = rows[overs[first[rows], late].min(axis=1) * _TESTS[-1].ratio >= after[rows]]
         clear = (before > test.above_zero * error_before) & (

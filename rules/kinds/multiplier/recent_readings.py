@@ -29,7 +29,7 @@ class RecentReadings:
             self._count, self._unsaved = (np.pad(old, (0, missing)) for old in (self._count, self._unsaved))
 
     def put(self, series: Ints, rows: Floats | float) -> None:
-        """Replace these series' rows by others that hold no more readings."""
+        """Overwrite these series' rows. The new rows must not hold more readings than the old ones."""
         self.reserve(series)
         self.table[series], self._unsaved[series] = rows, self._count[series]
 

@@ -40,7 +40,8 @@ class Calibration(SinglePart):
 
     def __init__(self, labels: int) -> None:
         self.labels, self._fitting = labels, labels // 5
-        # The count and the ids of the labels used, those that wait for the fit, and the knots of the map.
+        # `seen` and `ids` are the count and the ids of the labels used so far. `fit` holds the labels that
+        # wait for the map to be fitted, and `knots` the points of the fitted map.
         self._kept = {
             "seen": np.zeros(1),
             "ids": np.empty(0, np.uint64),
@@ -153,7 +154,7 @@ class AgainstReference(GroupTest):
             one_cell = np.zeros_like(reference.accumulator)
             self._reference.add(sufficient_statistics.accumulate(reference, one_cell, 1, False)[0])
         is_later, scale = points.accumulator >= 0, self.contrast.scale
-        # The online multiplier gets the residuals less the reference's mean, on a scale where 0.5 is none.
+        # The online multiplier gets the residuals minus the reference's mean, scaled so that 0.5 means zero.
         shifted = points.x[is_later] - mean(self._reference.sums) + 0.5
         at = points.accumulator[is_later], points.tick[is_later]
         excess = tuple(

@@ -9,7 +9,7 @@ from rules.core.quantities import show_number
 from rules.model.status_details import Details
 
 WIDTH = 8  # the number of columns that `moments` gives
-FEWEST = 30  # labels on each side of a comparison
+FEWEST = 30  # labels that a comparison needs on each side; for a shift in a mean, a third as many after it
 _CLEAR = 3.0  # standard errors
 CLEAR_CHANGE = 4.0  # standard errors, for a change point that was picked from many candidates
 _REWARD_HACKING = "proxy better, truth worse"
@@ -38,11 +38,11 @@ class LabelMoments(NamedTuple):
     proxy: Any
     truth: Any
     raw: Any
-    """With the two above, the means. `raw` is the proxy before it is mapped."""
+    """`proxy`, `truth` and `raw` are means. `raw` is that of the proxy before it is mapped."""
     proxy_variance: Any
     truth_variance: Any
     variance: Any
-    """Of the difference."""
+    """The variance of the proxy minus the truth."""
     correlation: Any
 
     @staticmethod
@@ -88,7 +88,7 @@ class BeforeAndAfter(NamedTuple):
     before: LabelMoments
     after: LabelMoments
     version: str | None
-    """Whose labels `before` holds, if they are another version's."""
+    """The version whose labels `before` holds, or None if they are not another version's."""
 
 
 class Diagnoser(NamedTuple):

@@ -177,7 +177,8 @@ class DivergenceEvidence(Evidence):
     ) -> list[BeforeAndAfter]:
         """Pair each series with what it is compared with: its own earlier labels, or else an older version.
 
-        A version is used if the series shows no change of its own. Its `sums` may cover the very same hours.
+        An older version is used only if the series shows no clear change of its own. `sums` returns a
+        version's sums over its last window, which may cover the same hours as the series.
         """
         others: list[str | None] = [None] * len(after)
         if self._calibration:

@@ -40,9 +40,9 @@ from rules.stats.sufficient_statistics import BEYOND, COUNTS, NULLS, N
 from rules.wording.baselines import Figure
 from rules.wording.unusable_values import unusable_details
 
-_PAST_BUCKETS = 48  # under `ago`, each of these is an epoch
+_PAST_BUCKETS = 48  # the number of time buckets that `ago` is divided into; each is one epoch
 _EPOCHS = 24  # in a window, for the previous version
-_FIRST_EPOCHS = 100  # at most, while epochs are still shorter than that
+_FIRST_EPOCHS = 100  # the extra epochs that the budget allows for, since the first epochs are shorter
 _ENOUGH_BEYOND = 1000  # under `ago`, the baseline reaches back until so many values lie beyond its quantile
 
 
@@ -89,7 +89,10 @@ class ComparedQuantile(QuantileEvidence):
         self._archived = other._archived
 
     def fold(self, rows: Rows) -> Folded:
-        """Rows wait for `judge` if their baseline moves, since it depends on the incidents before them."""
+        """Fold rows at once against a reference, and otherwise hold them until `judge`.
+
+        A moving baseline depends on the incidents that open before the rows, which only `judge` finds.
+        """
         rows = by_chance(rows) if self._weighted else rows
         self._bounds.reserve(rows.series)
         if self.constraint.uses_reference:
@@ -126,7 +129,10 @@ class ComparedQuantile(QuantileEvidence):
         return changes
 
     def _stretches(self, rows: Rows) -> Iterator[tuple[Rows, Rows]]:
-        """Cut the rows where an epoch or a new series begins. Yields each stretch's first tick and rest."""
+        """Cut the rows into stretches where an epoch begins or, except under `ago`, a new series does.
+
+        For each stretch it yields the rows of its first tick, and the remaining rows.
+        """
         firsts = np.unique(rows.series, return_index=True)[1]
         starts = rows.tick[firsts[np.isnan(self._bounds["entry"][rows.series[firsts]])]]
         done = 0
@@ -154,7 +160,11 @@ class ComparedQuantile(QuantileEvidence):
         return tick < ends and not (self._ago and tick < ends - self._longest_epoch - 1)
 
     def _fold_stretch(self, first: Rows, rest: Rows) -> None:
-        """Set the thresholds, and fold. They rest on the first tick's rows too, or untimed input has none."""
+        """Set the thresholds for a stretch, and fold its rows.
+
+        The first tick's rows are archived before the thresholds are set. Otherwise input without timestamps,
+        which has only one tick, would have no baseline.
+        """
         tick, known = float(first.tick[0]), self._known()
         new = np.setdiff1d(np.append(first.series, rest.series), known)
         self._archive_own(first, tick)
@@ -198,7 +208,7 @@ class ComparedQuantile(QuantileEvidence):
                 self._bounds[name][series] = column
 
     def _baseline(self, series: Ints, entries: Ints, start: Floats, end: Floats, nulls_count: bool) -> Floats:
-        """As `_bounded`, for each series' baseline over a period."""
+        """Each series' baseline quantile and its bounds over a period, in the form `_bounded` returns."""
         figures = np.tile([[0], [np.nan], [-np.inf], [np.inf]], len(series))
         if (some := entries != NO_ENTRY).any():
             entries, start, end = entries[some], start[some], np.minimum(end[some], 2.0**36)
@@ -214,7 +224,10 @@ class ComparedQuantile(QuantileEvidence):
         return figures
 
     def _bounded(self, values: SortedBins, unknown: Floats, log_alpha: Floats) -> Floats:
-        """A row for each field of `_Quantile`, with `unknown` more values at their worst."""
+        """The quantile and its bounds, as one row for each field of `_Quantile`.
+
+        The bounds assume the worst of `unknown` further values that are missing.
+        """
         n = values.n
         low = np.nan_to_num(self.bound(values, n, unknown, log_alpha, -1).low, nan=-np.inf)
         high = np.nan_to_num(self.bound(values, n, unknown, log_alpha, 1).high, nan=np.inf)

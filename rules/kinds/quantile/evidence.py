@@ -145,7 +145,8 @@ class QuantileEvidence(MeanTest):
         values = self.values.distribution(looks.series, start, until, masses)
         log_alpha = self.single_span_log_alpha(looks.series, start)
         found = {way: self.bound(values, n, 0, log_alpha, way) for way in (1, -1)}
-        # Where only several spans together reject the limit, they reject up to the first value beyond it.
+        # If the limit was rejected only by several spans together, this span's own bound may not pass it. The
+        # first value beyond the limit is then used as the bound.
         if (short := found[-side].part != INSIDE + side).any():
             oldest = np.where(looks.log_alpha > -np.inf, looks.starts, np.inf).min(axis=1)
             every = self.values.distribution(looks.series, oldest, until, masses)
@@ -194,7 +195,10 @@ class QuantileEvidence(MeanTest):
     def bound(
         self, values: SortedBins, n: Floats, unknown: Floats | float, log_alpha: Floats, side: int
     ) -> QuantileBin:
-        """The bin of the quantile's bound on this side, from n values and `unknown` more at their worst."""
+        """The bin that holds the quantile's confidence bound on this side.
+
+        It rests on `n` values, and assumes the worst of `unknown` further values that are missing.
+        """
         above = self._rejecting_count(n + unknown, log_alpha, -side) - unknown * (side > 0)
         return values.at(n - above, side < 0)
 

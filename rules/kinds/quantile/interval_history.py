@@ -7,12 +7,13 @@ from rules.core.sorted_runs import run_sums
 from rules.model.interval_history import Bounds, Terms, Z
 from rules.stats.spans.log_histogram import HUGE, bin_of
 
-_COARSER = 4  # so many bins of a status make one here, since every interval keeps its own
+# A chart's bin merges this many of the status histogram's, since every interval stores its own bins.
+_COARSER = 4
 _BIN_WIDTH = 0.04  # as a share of its values
 
 
 def binned(low: Floats, high: Floats, n: Floats) -> Terms:
-    """For values that lie between `low` and `high`, which differ only for the buckets of a histogram.
+    """The chart's terms for `n` values between `low` and `high`, which differ only for histogram buckets.
 
     The numerator sums the lower ends and the denominator the upper ones. An open bucket has just one end.
     """
@@ -33,7 +34,7 @@ def quantiles(q: float | Floats, sums: Terms, starts: Mask) -> Floats:
 
 
 def quantile_bounds(q: float, sums: Terms, starts: Mask) -> Bounds:
-    """From order statistics. With few events, a high quantile has no upper bound, and a low one no lower."""
+    """Bounds from order statistics. With few events, the bound on the side of the tail is NaN."""
     n = run_sums(sums.n, starts)
     margin = Z * np.sqrt(q * (1 - q) / n) + 1 / n
     lower, upper = (

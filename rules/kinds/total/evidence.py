@@ -82,7 +82,8 @@ class TotalEvidence(Evidence):
         # A sum also falls when its feed has died or become unreadable, which is no recovery.
         recovered = self._well_inside(total) & (moves.heard > 0) & ~has_out_of_range & (unusable < 1)
         is_open, flips = self._follow_incidents(moves, starts, side, recovered)
-        # A missing amount may make up a shortfall. It can undo an excess only where the range allows refunds.
+        # Missing amounts cast doubt on a total that is too low. They cast doubt on one that is too high only
+        # if the field's range allows refunds large enough to undo the excess.
         at_best = beyond(self._limit, total - np.maximum(unusable, 0) * self._largest_refund)
         missing = (unusable > 0) & (at_best <= 0)
         cleared = self._doubted.cleared(series, is_open, flips, (side != 0) & ~has_out_of_range & ~missing)
