@@ -56,7 +56,8 @@ class Reply:
             date = parsedate_tz(after)
             return mktime_tz(date) - time.time() if date else _seconds(after)
         if self.headers.get("x-ratelimit-remaining") == "0":
-            # GitHub counts seconds since 1970. Another service's milliseconds would delay a kill for long.
+            # GitHub gives the reset time in epoch seconds. Ignore a time a day or more away: it is probably
+            # in milliseconds, and waiting on it would delay a kill.
             left = _seconds(self.headers.get("x-ratelimit-reset", "")) - time.time()
             return left if left < DAY else 0.0
         # GitHub may send no header with this, and bans a client that keeps on trying.
@@ -100,7 +101,8 @@ def request(
         raise Failure("a header or token has characters that HTTP does not allow", final=True) from None
     except httpx.HTTPError as error:
         raise Failure(f"no answer: {error or type(error).__name__}") from None
-    # A token from a login or a file is in no settings, so `explain` could not hide its echo.
+    # A token from a login or a file is not in the settings, so `explain` cannot redact it. Redact it here, in
+    # case the error reply echoes it.
     token = response.request.headers.get("authorization", "").rpartition(" ")[2]
     if token and not response.is_success:
         received = redact(received.decode(errors="replace"), [token]).encode()

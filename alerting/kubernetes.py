@@ -57,7 +57,7 @@ class Kubernetes(Receiver):
 
 
 def valid_name(name: str) -> str:
-    """A slice's value may be any text, and must not steer a request to another path."""
+    """Return the name if Kubernetes allows it, so that a slice's value cannot redirect a request's path."""
     if len(name) > 253 or not re.fullmatch(r"[a-z0-9]([a-z0-9.-]*[a-z0-9])?", name):
         raise Failure(f"{name[:100]!r} is not a Kubernetes name", final=True)
     return name

@@ -32,7 +32,7 @@ class _Stopped(NamedTuple):
     deployment: str
     replicas: int
     unconfirmed: str | None = None
-    """The Deployment's version that a request to scale it down has named, until that request succeeds."""
+    """The `resourceVersion` sent with a scale-down request that is not yet confirmed, or else None."""
 
 
 class KubernetesScale(Kubernetes):
@@ -55,7 +55,7 @@ class KubernetesScale(Kubernetes):
         if attempt.notice.event == "engaged":
             self._hold_at_zero(attempt, stopped)
             return
-        # The newest comes first. There are several if the receiver was edited while the kill stood.
+        # Restore the newest first. There are several if the receiver was edited while the kill was in force.
         while stopped:
             one = stopped.pop()
             self._in_namespace(one.namespace)._restore(attempt.folder, one)
@@ -88,8 +88,9 @@ class KubernetesScale(Kubernetes):
     def _restore(self, folder: Path, one: _Stopped) -> None:
         """Restore the count, unless someone has deleted the Deployment or scaled it up since the release.
 
-        A request to scale down that timed out can still take effect, until the Deployment's version changes.
-        Only another count changes it, so the Deployment may get one more replica for a moment.
+        A scale-down request that timed out can still take effect until the Deployment's `resourceVersion`
+        changes. Writing the same count does not change that version, so the Deployment may briefly be given
+        one extra replica to invalidate the request.
         """
         scale = self.call(folder, "GET", "apps", _path(one.deployment), also={"NotFound"})
         if scale.status == 404:
@@ -120,7 +121,7 @@ class KubernetesScale(Kubernetes):
         return f"may scale {name} from {replicas} (a dry run)"
 
     def _scale(self, folder: Path, name: str, replicas: int, seen: Reply) -> Reply:
-        """The API server refuses this if the Deployment has changed since it was `seen`."""
+        """Set the replica count. The API server refuses if the Deployment has changed since `seen`."""
         version = _version(seen)
         condition = {"metadata": {"resourceVersion": version}} if version else {}
         return self.call(folder, "PATCH", "apps", _path(name), condition | {"spec": {"replicas": replicas}})

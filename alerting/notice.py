@@ -31,7 +31,7 @@ class Notice:
     """The constraint, the cause of the health alert, or the switch."""
     title: str
     facts: dict[str, str] = field(default_factory=dict)
-    """Label and text, in the order of reading. Like the title, plain text that a channel must escape."""
+    """Text by label, in display order. Like the title, it is plain text that a channel must escape."""
     links: dict[str, str] = field(default_factory=dict)
     slice: dict[str, str] = field(default_factory=dict)
     data: dict[str, Any] = field(default_factory=dict)

@@ -23,7 +23,8 @@ class PagerDuty(Notifier):
     def send(self, attempt: Attempt) -> None:
         """A warning that becomes urgent is replaced by a new alert.
 
-        A trigger under its own key may wake nobody, as the warning may have low urgency or be acknowledged.
+        Triggering the warning's existing key again might page nobody, since that alert may have low urgency
+        or already be acknowledged.
         """
         notice, stage = attempt.notice, attempt.memo.get("stage")
         urgent, urgent_key = notice.severity in ("error", "critical"), f"{notice.key}-urgent"

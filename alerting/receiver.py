@@ -72,7 +72,10 @@ class Attempt:
     remember: Callable[[dict[str, Any]], None] = lambda memo: None
     """Replaces the memo, durably, before it returns."""
     by_has_changed: bool = False
-    """The switch's `by` was edited after this kill, so the settings may now name more than it stopped."""
+    """Whether the switch's `by` was edited after this kill.
+
+    If so, the receiver's current settings may cover more traffic than the kill stopped.
+    """
 
 
 class Receiver(Settings):
@@ -90,7 +93,7 @@ class Receiver(Settings):
 
     @property
     def target(self) -> str:
-        """A digest of what it enforces on. When an edit changes this, the standing kills are sent again."""
+        """A digest of what the receiver acts on. If an edit changes it, the active kills are sent again."""
         return ""
 
     @abstractmethod
@@ -98,7 +101,7 @@ class Receiver(Settings):
         """Deliver a notice, or raise `Failure`. Doing so twice must be as harmless as the service allows."""
 
     def again_in(self, notice: Notice, age: float) -> float | None:
-        """When to repeat a delivered notice, for a service that forgets."""
+        """Return the seconds until a delivered notice is sent again, or None to send it only once."""
         return self.check_kill_every if notice.event == "engaged" else None
 
     def probe(self, folder: Path) -> str:
@@ -112,7 +115,8 @@ class Notifier(Receiver):
     jobs = frozenset({"notify"})
     # Whether a notice opens an alert that a later one must close. Such a channel gets no one-off notices.
     alerts: ClassVar[bool] = False
-    # Whether an alert's labels and severity decide who is paged, so that unlike constraints cannot share it.
+    # Whether the service routes alerts by labels and severity. If so, constraints that differ in those cannot
+    # share an alert.
     routes_by_labels: ClassVar[bool] = False
 
     update_every: Duration = 5 * MINUTE

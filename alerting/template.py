@@ -16,7 +16,7 @@ _FILTERS: dict[str, Callable[[Any], Any]] = {
     "base64": lambda value: base64.b64encode(orjson.dumps(value)).decode(),
 }
 _FIGURES = ("since", "n", "estimate", "lower", "upper")
-# Each name, with the keys that it has. None stands for keys that only the file can tell.
+# Each placeholder name, with its allowed keys. None means that the keys depend on the configuration.
 _NAMES: dict[str, tuple[str, ...] | None] = {
     **dict.fromkeys(("notice", "type", "id", "key", "timestamp", "severity", "summary", "text"), ()),
     **dict.fromkeys(("constraint", "source", "estimate", "since", "until", "examples", "actions"), ()),
@@ -46,7 +46,11 @@ def checked(template: Any) -> Any:
 
 
 def fill(template: Any, values: dict[str, Any]) -> Any:
-    """A string that is one placeholder becomes its value, of any type. What a notice lacks is null."""
+    """Fill in the placeholders throughout a JSON template.
+
+    A string that consists of one placeholder is replaced by the value itself, which keeps its type. A missing
+    value is null there, and empty within longer text.
+    """
     if isinstance(template, dict):
         return {name: fill(inner, values) for name, inner in template.items()}
     if isinstance(template, list):

@@ -68,7 +68,10 @@ class Webhook(Notifier, Retrainer):
         request(self.url, body=body, headers=headers, also=self._done(notice), timeout=self.timeout)
 
     def _done(self, notice: Notice) -> tuple[int, ...]:
-        """The statuses that mean "already done". A 409 may be a refused write, so it confirms no kill."""
+        """Return the statuses that mean "already done".
+
+        For a switch, 409 is not one by default, since it may mean that the write was refused.
+        """
         if self.already_done is not None:
             return self.already_done
         return () if notice.subject == "switch" else (409,)

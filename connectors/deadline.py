@@ -12,7 +12,7 @@ from connectors.source import Batch, Pulled, Reader, SourceError
 from rules.core.quantities import HOUR, show_duration
 
 GRACE = 10.0
-"""Besides the timeouts of its requests, the seconds that a reader has for its own work on a batch."""
+"""The seconds that a reader gets to process a batch, on top of the timeouts of its requests."""
 
 T = TypeVar("T")
 
@@ -91,5 +91,5 @@ class Watched(Reader):
 
 
 def _batches(reader: Reader, cursor: Any, now: float) -> Generator[Batch, None, None]:
-    """As a generator, the read can be closed, and does nothing before its first timed step."""
+    """Wrap the read in a generator, so that it can be closed and starts only at the first timed `next`."""
     yield from reader.read(cursor, now)

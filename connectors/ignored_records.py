@@ -15,7 +15,7 @@ class Ignored:
     calls: int = 0
     """How many of them are evidently the model calls that the source is meant to read."""
     attributes: tuple[str, ...] = ()
-    """Some of the names that they had, never their values."""
+    """A sample of the ignored records' attribute names. Their values are never kept."""
 
     def as_json(self) -> dict[str, Any]:
         return {"count": self.count, "calls": self.calls, "attributes": list(self.attributes)}

@@ -77,10 +77,13 @@ class _MetricPosition(NamedTuple):
     """How far one metric has been read."""
 
     token: str
-    """The page to look at. Tokens are offsets, which shift if a point is logged late."""
+    """The token of the page to request next. Tokens are offsets, which shift if a point is logged late."""
     last: list[int]
     passed: int | None
-    """How many of that page's points lay at or before `last`. If there are more now, they came late."""
+    """How many of that page's points were at or before `last`, the newest (timestamp, step) read.
+
+    If a later read finds more, the extra points were logged late.
+    """
 
 
 class _HistoryPage(NamedTuple):
@@ -91,7 +94,7 @@ class _HistoryPage(NamedTuple):
 
 
 class MlflowReader(EndpointReader[Mlflow]):
-    """For each run, the cursor holds each metric's position, and the rows that still wait."""
+    """Reads MLflow runs. For each run, the cursor holds each metric's position and the incomplete rows."""
 
     def read(self, cursor: Any, now: float) -> Iterator[Batch]:
         start = self.source.start_time(now)
@@ -113,7 +116,8 @@ class MlflowReader(EndpointReader[Mlflow]):
                 rows = _joined(state["waiting"], [point for point in points if point.timestamp >= since])
                 # The time up to which all points are known. Nothing more will come for a run that has ended.
                 clock = points[-1].timestamp if more else now * 1000 if ended is None else math.inf
-                # Metrics are asked for in turn, so a row that was logged meanwhile is whole only next time.
+                # Metrics are requested one after another, so a step that was logged during this read may look
+                # incomplete. On an active run's last page, only rows that were already waiting may time out.
                 seen = len(state["waiting"]) if ended is None and not more else len(rows)
                 ready = self._ready(rows, clock, seen)
                 state = states[name] = {
@@ -134,8 +138,8 @@ class MlflowReader(EndpointReader[Mlflow]):
     def _ready(self, rows: list[dict[str, Any]], clock: float, seen: int) -> int:
         """How many leading rows can be emitted.
 
-        That is all up to the last row that has every metric, or that has waited for `join_within` and is
-        among the first `seen`.
+        A row is ready if it has every metric, or if it is among the first `seen` rows and has waited for
+        `join_within`. All rows before a ready row are emitted with it.
         """
         keys, oldest = set(self.source.keys), clock - self.source.join_within * 1000
         done = (
@@ -151,8 +155,8 @@ class MlflowReader(EndpointReader[Mlflow]):
         """Read the next page of every metric.
 
         Returns the points up to the time to which all metrics are known, the new positions, whether more
-        follow, and a rejection for each point that was logged too late. The step of such a point would be
-        mistaken for a resumed run.
+        follow, and a rejection for each point that was logged too late. If such a point were kept, its old
+        step would look as if the run had resumed from a checkpoint.
         """
         # For the same reason, a metric that was added to the configuration starts where the others are.
         furthest = _MetricPosition("", max((last for _, last, _ in keys.values()), default=[-1, 0]), None)
@@ -169,7 +173,7 @@ class MlflowReader(EndpointReader[Mlflow]):
         return list(heapq.merge(*taken, key=lambda point: point[:2])), positions, horizon is not None, late
 
     def _history(self, run: str, key: str, position: _MetricPosition) -> _HistoryPage:
-        """The first page that has points after this position, or else the last."""
+        """Return the first page that has points after this position, or the last page if none has."""
         token, behind, followed = position.token, 0, set()
         while True:
             asked = {"run_id": run, "metric_key": key, "max_results": PAGE}
@@ -214,7 +218,10 @@ class MlflowReader(EndpointReader[Mlflow]):
 
 
 def _joined(waiting: list[dict[str, Any]], points: list[_MetricPoint]) -> list[dict[str, Any]]:
-    """Points as rows. A metric that is logged for a step again, as by a resumed run, opens a new row."""
+    """Group points into one row per step. A metric logged again for a step starts a new row.
+
+    That happens when a run resumes from a checkpoint.
+    """
     rows = [dict(row) for row in waiting]
     by_step = {row["step"]: row for row in rows}
     for timestamp, step, key, value in points:
@@ -227,7 +234,7 @@ def _joined(waiting: list[dict[str, Any]], points: list[_MetricPoint]) -> list[d
 
 
 def _end_marker(run: Any) -> int | None:
-    """None while a run goes on, and then a number that changes if a metric is logged for it after all."""
+    """Return None for an active run, or else a number that changes if more metrics are logged later."""
     if run["info"].get("status") in ("RUNNING", "SCHEDULED"):
         return None
     latest = [int(metric.get("timestamp", 0)) for metric in run.get("data", {}).get("metrics", ())]

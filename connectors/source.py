@@ -31,7 +31,7 @@ class Batch:
     unreadable: dict[str, int] = field(default_factory=dict)
     """For each field, how many kept rows held a value that could not be read."""
     reasons: tuple[str, ...] = ()
-    """The first few causes of either, each naming its row."""
+    """The first few reasons for rejected rows and unreadable values, each naming its row."""
     cursor: Any = None
     """Plain JSON: where to read on from, once this batch is stored."""
     details: dict[str, Any] = field(default_factory=dict)
@@ -61,10 +61,12 @@ class Reader(ABC):
 
     @abstractmethod
     def read(self, cursor: Any, now: float) -> Iterator[Batch]:
-        """Batches of bounded size from `cursor` (None at first) until caught up; at least one, if empty.
+        """Yield batches of bounded size from `cursor` (None at first) until caught up.
 
-        The caller stores each batch with its cursor before it asks for the next. When it cannot, it drops
-        the iterator and later reads again from the last stored cursor.
+        At least one batch is yielded, even if it is empty.
+
+        The caller stores each batch with its cursor before it asks for the next. When it cannot, it drops the
+        iterator and later reads again from the last stored cursor.
         """
 
     @abstractmethod
@@ -81,12 +83,12 @@ class Source(Schema):
     type: str
 
     def for_reference(self, columns: Container[str] = ()) -> "Source":
-        """The source as a reference with these columns is read. Its rows need no id, time or step."""
+        """Return the settings for reading a reference with these columns. It needs no id, time or step."""
         time = self.time if self.time and self.time in columns else None
         return self.model_copy(update={"id": (), "time": time, "step": None})
 
     def labels(self, feed: str = "") -> "Source":
-        """A feed of truth as a source of its own: its fields are the truth's, and its time the label's."""
+        """Return a label feed as a separate source, with the truth fields and the label's time column."""
         from connectors import SOURCES
 
         truth = self.feeds[feed]
@@ -142,7 +144,11 @@ class Pulled(Source):
 
     @property
     def starts_at_end(self) -> bool:
-        """By default, only if rows have no time or step: old ones would be mistaken for current traffic."""
+        """Whether the first read skips the existing rows.
+
+        By default it does so only if rows have no time or step, since old rows would then be mistaken for
+        current traffic.
+        """
         return self.start == "end" if self.start else not (self.timed or self.step)
 
     def start_time(self, now: float) -> float | None:
@@ -150,7 +156,10 @@ class Pulled(Source):
         return None if self.start is None else _start_time(self.start, now, self.timezone)
 
     def read_by_each_replica(self) -> bool | None:
-        """None where only the user can know, which is an error under a shared store."""
+        """Whether every replica reads this source separately, or None if the user must say.
+
+        With a shared store, None is a configuration error that `per_replica` resolves.
+        """
         return bool(self.per_replica)
 
     @classmethod

@@ -17,12 +17,13 @@ _LONGEST_SHAPE = 40
 
 
 def described(value: object, fault: Unreadable) -> str:
-    """The subject of a sentence that `fault` ends."""
+    """Describe the cell's value, as the start of a message that continues with the text of `fault`."""
     if isinstance(value, bytes):
         value = value.decode(errors="replace")
     quoted, text = shown(value), str(value).strip()
     recognised = isinstance(fault, Unclear | Implausible) and _NUMBER_OR_DATE.fullmatch(text)
-    if recognised or _HARMLESS.fullmatch(text) or quoted[0] not in "'\"":  # the last: a list or an object
+    # `shown` leaves only its description of a list or an object unquoted, and that reveals nothing.
+    if recognised or _HARMLESS.fullmatch(text) or quoted[0] not in "'\"":
         return quoted
     if len(text) <= _LONGEST_SHAPE and re.search("[0-9]", text):
         shape = re.sub(r"[^-+9 :.,/%$()]", "a", re.sub("[0-9]", "9", text))

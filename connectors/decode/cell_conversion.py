@@ -281,7 +281,7 @@ def normalized_bytes(cells: pa.Array) -> TextBytes | None:
 
 
 def _may_hold_floats(text_bytes: TextBytes) -> bool:
-    """Whether any cell starts like a number and has a decimal point, or the sign of an exponent."""
+    """A quick test that is False only if no cell is a number with a decimal point or a signed exponent."""
     data, ends, lengths = text_bytes
     if data.take(ends - lengths).min() > ord("9"):
         return False

@@ -41,7 +41,7 @@ class FileLayout(Protocol):
 
 
 class FilePosition(NamedTuple):
-    """How much of the input has been read. In a format without lines, both count rows."""
+    """How much of the input has been read, in bytes and lines. In a format without lines, both count rows."""
 
     offset: int = 0
     lines: int = 0

@@ -31,7 +31,7 @@ class Raw:
     """Input that has been split into cells, but not yet typed."""
 
     columns: dict[str, pa.Array]
-    """By the name that the source asks for. A column that the input lacks is left out."""
+    """The cells of each column, under the name that the source uses. Columns the input lacks are omitted."""
     rows: Sequence[int]
     """Each row's number in the input, for messages."""
     broken: list[tuple[int, str]] = field(default_factory=list)
@@ -39,9 +39,9 @@ class Raw:
     warnings: list[tuple[int, str]] = field(default_factory=list)
     """The number of each row that is kept but may not be an event, and why."""
     commas: bool | None = False
-    """Whether the input writes decimal commas; None if it may."""
+    """Whether the input uses decimal commas, or None if that is unknown."""
     unit: str = "row"
-    """What `rows` counts."""
+    """The word that messages use for the numbers in `rows`: "row" or "line"."""
     names: Sequence[str] = ()
     """The keys that records have, to suggest one in place of a column that is never found."""
 
@@ -180,9 +180,10 @@ def from_record_lists(
     source: Schema,
     check_cells: Callable[[int], None] = lambda cells: None,
 ) -> Raw:
-    """Each list comes with its rows' numbers. Only its wanted values are held while the next is made.
+    """Extract the wanted columns from lists of records, each paired with its row numbers.
 
-    `check_cells` is given the number of cells so far, before they take memory.
+    Only the wanted values of a list are kept while the next list is parsed. `check_cells` is called with the
+    number of cells so far, before they are allocated, and may raise to refuse the input.
     """
     found: dict[str, list[Any]] = {}
     kinds: defaultdict[str, set[type]] = defaultdict(set)
@@ -223,7 +224,7 @@ def from_record_lists(
 
 
 def declared_values(record: dict[Any, Any], source: Schema) -> dict[str, Any]:
-    """A flat record that gives the same row, and holds nothing else."""
+    """Return a flat copy of the record with only the columns that the source reads."""
     return {path: values[0] for path in wanted(source) if (values := _in_records(path, [record]))}
 
 
@@ -241,7 +242,7 @@ def _keys(records: list[dict[Any, Any]]) -> dict[str, list[Any]]:
 
 
 def _as_records(values: list[Any], path: str) -> list[dict[Any, Any]]:
-    """Values as records. A list gives the item at the place that the path starts with."""
+    """Convert nested values to dicts. Of a list, only the item at the path's leading index is kept."""
     key = path.partition(".")[0]
     at = int(key) if key.isdecimal() else sys.maxsize
     return [
@@ -276,7 +277,7 @@ def _array(values: list[Any], numeric: bool = False, types: set[type] | None = N
     if numeric and kinds <= {int, float}:
         with suppress(OverflowError, pa.ArrowInvalid):
             return pa.array(values, pa.float64())
-    if numeric and float in kinds:  # spelt so that `decimal` cannot change them
+    if numeric and float in kinds:  # Write floats in a form that no `decimal` setting can misread.
         values = [f"{v:.17e}" if isinstance(v, float) else v for v in values]
     with suppress(OverflowError, UnicodeError):
         if len(kinds) == 1 and (plain := _PLAIN.get(kinds.pop())):

@@ -52,7 +52,10 @@ def _first_rows(head: bytes) -> Iterator[CsvHeader]:
 
 
 def find_header(head: bytes, source: Schema) -> CsvHeader | None:
-    """The first of the lines that name the most declared columns; among those, the widest."""
+    """Return the line that names the most declared columns. Ties go to the widest, then the first.
+
+    The search stops at the first line that names enough of them.
+    """
     names = {folded(name.rpartition("#")[0] or name) for name in wanted(source)}
     enough = max(len(names) - len(source.truth_fields) - len(source.label_times), 2)
     best, most = None, (0, 0)

@@ -78,7 +78,7 @@ class Delimited:
         return match.end() if match else whole_lines(data)
 
     def finished(self, line: bytes, quiet: bool) -> bool:
-        """Whether a last line with no line end is whole. Unless the file is quiet, a cell may be cut."""
+        """Whether an unterminated last line is a whole row. A busy file's last cell may be cut short."""
         return quiet and len(next(reader(line, self._header.delimiter), ())) >= len(self._header.names)
 
     def cells(self, data: bytes, first_line: int, lines: int) -> Raw:
@@ -92,7 +92,8 @@ class Delimited:
 
         Such a row is reported and never dropped, since it may be an event.
         """
-        if self._source.time or self._source.step:  # then a row of totals is rejected for having none
+        # A row of totals has no time or step, so it is rejected anyway.
+        if self._source.time or self._source.step:
             return None
         end = len(data)
         while end and data[end - 1] in b" \r\n,;\t|":
@@ -104,7 +105,7 @@ class Delimited:
         return {name: only_one(name, [column(at) for at in found]) for name, found in self._places.items()}
 
     def _read_with_arrow(self, data: bytes, first_line: int, lines: int) -> Raw | None:
-        """Arrow's reading, if every row has all its cells, and none is empty or a repeat of the header."""
+        """Parse with Arrow. Return None for an irregular chunk, as with a short, empty or header row."""
         space = f"{self._header.delimiter} ".encode()
         if (b'"' in data and space + b'"' in data) or self._header_line in data:
             return None
@@ -133,14 +134,14 @@ class Delimited:
         if len(table) != len(numbers) or _has_empty_row(table):
             return None
         columns = self._picked(lambda at: whole(table[str(at)]))
-        if space in self._sample:  # cells are read far faster without it
+        if space in self._sample:  # Cells convert far faster without surrounding spaces.
             columns = {name: pc.ascii_trim_whitespace(column) for name, column in columns.items()}
         return Raw(columns, numbers)
 
     def _read_with_csv(self, data: bytes, first_line: int) -> Raw:
         names, rows = self._header.names, reader(data, self._header.delimiter)
         named = max(at for at, name in enumerate(names, 1) if name or at == 1)
-        pick = itemgetter(*self._needed, 0)  # with one place, it would give no tuple
+        pick = itemgetter(*self._needed, 0)  # The extra 0 makes it return a tuple even for one column.
         kept, numbers, broken, line = [], [], [], first_line
         for row in rows:
             first = row[0].removeprefix("\ufeff").strip() if row else ""
@@ -184,5 +185,5 @@ def _has_empty_row(table: pa.Table) -> bool:
 
 
 def _column(values: list[str | None]) -> pa.Array:
-    """As the bytes that the file holds. They are decoded where they are typed."""
+    """Build a binary column of the file's original bytes. They are decoded later, during typing."""
     return pa.array([value and value.encode(errors="surrogateescape") for value in values], pa.binary())

@@ -21,14 +21,14 @@ from connectors.source import Batch, Source
 from rules.core.errors import InputError
 
 MAX_BODY = 16 * 2**20
-"""In bytes, both before and after gzip."""
+"""The maximum size of a body in bytes, both before and after decompression."""
 MAX_EVENTS = 250_000
 MAX_PARTS = 2_000_000
-"""Objects and arrays in one body: each costs thirty times more in memory than on the wire."""
+"""The most objects and arrays in one body. Each takes thirty times more memory than on the wire."""
 MAX_VALUES = 750_000
-"""In one event, which is parsed whole."""
+"""The most JSON values in one event, since an event is parsed whole."""
 MAX_CELLS = 6_000_000
-"""Events of JSON times the columns that any of them has. Only events that lack most columns can reach it."""
+"""The limit on a JSON body's events times its columns. Only events that lack most columns can reach it."""
 
 _SMALL_PIECE = 3 * PIECE_BYTES  # A piece of an array is larger only if one of its items is large.
 _CSV = {"text/csv", "application/csv", "text/tab-separated-values"}
@@ -49,7 +49,10 @@ class _NotOneValue(Exception):
 
 
 def read_body(body: bytes, content_type: str, content_encoding: str, source: Source, *, now: float) -> Batch:
-    """Forms and plain text are refused, since any web page can post those across origins."""
+    """Decode a posted body into a typed batch.
+
+    Forms and plain text are refused, since any web page can post those across origins.
+    """
     kind = content_type.partition(";")[0].strip().lower()
     if not (kind.endswith(_JSON) or kind in _CSV or kind in _UNNAMED):
         raise UnsupportedType(
@@ -84,7 +87,7 @@ def _record_lists(body: bytes) -> Iterator[tuple[list[Any], range]]:
     count = 0
     for piece in smaller_arrays(body):
         if not json_rows.DOCUMENT.match(body) and _has_too_many_values(piece):
-            raise _NotOneValue  # They may be those of many lines.
+            raise _NotOneValue  # The values may belong to many JSON Lines, each within the limit.
         _check_values(piece)
         if isinstance(value := json_rows.parsed(piece), Broken):
             raise _NotOneValue
@@ -111,7 +114,7 @@ def _csv(body: bytes, source: Source, now: float) -> Batch:
 
 
 def unpacked(body: bytes, encoding: str, max_parts: int = MAX_PARTS) -> bytes:
-    """A body after gzip, if it is within the limits of size."""
+    """Decompress the body if it is gzip. Raise `TooLarge` if it exceeds a size limit."""
     encoding = encoding.strip().lower()
     if encoding not in ("", "identity", "gzip", "x-gzip"):
         raise UnsupportedType(f"cannot read the Content-Encoding {shown(encoding)}; send gzip, or none")

@@ -13,14 +13,17 @@ from connectors.decode.cell_conversion import Read, Unreadable
 from rules.spec.canonical_values import MISSING_TEXT
 
 MAX_ID = 1024
-"""In bytes, for each part of an id."""
+"""The maximum length of each part of an id, in bytes."""
 
 _WHOLE = re.compile(r"(0|-?[1-9][0-9]*)\.0")
 _ROUNDED = re.compile(r"-?[0-9](\.[0-9]+)?[eE]\+[0-9]+")
 
 
 def _part(text: str) -> str | None:
-    """17.0 is the id 17: a column of whole numbers becomes floats as soon as it has a gap."""
+    """Normalize one part of an id.
+
+    17.0 becomes 17, since tools turn an integer column into floats when it has a missing value.
+    """
     if len(text.encode()) > MAX_ID:
         raise Unreadable(f"is longer than the {MAX_ID:,} bytes that an id may have")
     whole = _WHOLE.fullmatch(text)

@@ -32,14 +32,17 @@ HEAD = 2**20
 
 _SNIFF = 2**16
 _JSON_LINE = re.compile(rb'\A\s*\{|^\{"', re.MULTILINE)
-_JSON_KEY = re.compile(rb'\{\r?\n[ \t]*"[^"\n]+":')  # indented JSON below something that is not
+_JSON_KEY = re.compile(rb'\{\r?\n[ \t]*"[^"\n]+":')  # pretty-printed JSON after lines of other text
 _ROWS = 2**17
-_ROW_BYTES = 16  # a short row of text, by which a size in bytes becomes a number of Parquet's rows
+_ROW_BYTES = 16  # The assumed bytes per row, for converting a chunk size to a number of Parquet rows.
 _RECORDS = 20_000
 
 
 def format_of(head: bytes, csv: bool = False) -> Format:
-    """The content decides, unless `csv` is set, since names like `events.log.1` show no format."""
+    """Detect the format from the content, since names like `events.log.1` show none.
+
+    With `csv`, any text is taken for CSV.
+    """
     if head.startswith(b"PAR1") and not head[4:5].isalnum():
         return "parquet"
     if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):

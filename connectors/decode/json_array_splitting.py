@@ -11,7 +11,7 @@ _DEEPER[list(b"[{")], _DEEPER[list(b"]}")] = 1, -1
 
 
 def smaller_arrays(text: bytes) -> Iterator[bytes]:
-    """Arrays that hold the items of this one. If it is not valid JSON, at least one of them is not."""
+    """Split a JSON array into smaller ones. If the input is invalid JSON, so is at least one piece."""
     start, opening = 0, b""
     for comma in _cuts(text):
         yield opening + text[start:comma] + b"]"
@@ -32,6 +32,6 @@ def _cuts(text: bytes) -> Iterator[int]:
         depth, in_string = int(depths[-1]), bool(quoted[-1])
         if len(commas := np.flatnonzero((block == ord(",")) & (depths == 1) & ~quoted)):
             comma = start + int(commas[-1])
-            # An empty piece would be valid, and hide a comma too many.
+            # Never cut off an empty piece: it would parse as `[]`, and hide a stray comma in the input.
             if text[last:comma].strip(b"[, \t\r\n") and text[comma + 1 :].lstrip()[:1] != b"]":
                 yield (last := comma)

@@ -21,7 +21,7 @@ from rules.core.errors import InputError
 from rules.spec.source_schema import Schema
 
 MAX_VALUE = 64 * 2**20
-"""The most that one item of an array, or a whole `trainer_state.json`, may hold."""
+"""The maximum size in bytes of one array item, or of a whole `trainer_state.json`."""
 
 BOM = codecs.BOM_UTF8
 DOCUMENT = re.compile(

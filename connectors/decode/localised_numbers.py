@@ -43,7 +43,10 @@ def proven_mark(text: str) -> str | None:
 
 
 def column(cells: pa.Array, mark: str, ambiguous: str) -> pa.Array:
-    """The numbers that have this decimal mark. Others are null, as is 1,234 if `,` is `ambiguous`."""
+    """Parse the cells that are valid numbers with this decimal mark, and return null for the others.
+
+    A cell such as 1,234 is null too if its separator is listed in `ambiguous`.
+    """
     cells = _replaced(cells, _TYPESET)
     valid = pc.match_substring_regex(cells, _VALID[mark].pattern)
     if ambiguous:
@@ -53,7 +56,7 @@ def column(cells: pa.Array, mark: str, ambiguous: str) -> pa.Array:
 
 
 def _replaced(cells: pa.Array, table: dict[str, str]) -> pa.Array:
-    """Make each replacement in the table. A search of all the text first is quicker than a needless one."""
+    """Apply each replacement in the table. One search of the whole text first skips those not needed."""
     all_text = str(cells.buffers()[2] or b"", "utf-8", "ignore")
     for old, new in table.items():
         if old != new and old in all_text:

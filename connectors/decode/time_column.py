@@ -159,7 +159,7 @@ def _epoch_seconds(numbers: pa.Array, unit: str | None) -> pa.Array:
 
 
 def per_second(epoch: Any) -> Any:
-    """The unit of an epoch number, or of each in an array. After 1973, its magnitude shows the unit."""
+    """Return the units per second of an epoch number or array, inferred from its size (valid after 1973)."""
     return 1000 ** (1 * (epoch >= 1e11) + (epoch >= 1e14) + (epoch >= 1e17))
 
 

@@ -200,7 +200,7 @@ def _in_the_future(ahead: float) -> Unreadable:
 
 
 def _not_ahead(read: Read, now: float | None) -> Read:
-    """The same times, where those in the future cannot be read."""
+    """Mark the times that lie more than `MAX_AHEAD` in the future as unreadable."""
     seconds = read.values.to_numpy(zero_copy_only=False)
     if now is None or not (ahead := seconds > now + MAX_AHEAD).any():
         return read

@@ -67,7 +67,8 @@ def _batches(path: Path, source: Source) -> Iterator[tuple[Batch, float]]:
 def _with_inferred_time_format(path: Path, source: Source) -> Source | None:
     """The source with the one `time_format` that reads the whole file, if there is exactly one.
 
-    A day past 12 shows whether the day or the month comes first. A live feed cannot wait for one.
+    A day of the month above 12 shows whether the day or the month comes first. Only whole files get this
+    inference, since a live feed cannot wait for such a date.
     """
     if not source.time or source.time_format or not path.is_file():
         return None
@@ -89,7 +90,8 @@ def _with_inferred_time_format(path: Path, source: Source) -> Source | None:
 def _refuse_serials(first: Batch, source: Source) -> None:
     """Refuse a file whose first times all look like a spreadsheet's serial dates.
 
-    Seconds that count from 0 reach the same numbers later, so only the first batch is checked.
+    Only the first batch is checked, because times in seconds since the start of a run eventually reach the
+    same range.
     """
     if source.time and like_serials(seconds := numbers(first.frame, TIME), source).all():
         raise InputError(f"`{source.time}`: {seconds[0]:.12g} {SERIAL}")

@@ -98,7 +98,7 @@ class _ReadPass:
         return replace(batch, cursor=cursor, details=batch.details | self._details)
 
     def _file(self, path: str, status: os.stat_result) -> Iterator[Batch]:
-        changed = status.st_mtime if path in self._matches else status.st_ctime  # a rename counts
+        changed = status.st_mtime if path in self._matches else status.st_ctime  # ctime includes a rename
         settled = self._now - changed >= SETTLED
         entry = self._entries.get(path)
         if entry and entry.done == version(status):

@@ -40,7 +40,7 @@ class FileEntry(NamedTuple):
     offset: int = 0
     lines: int = 0
     head: str = ""
-    """A digest of what was read first."""
+    """A digest of the file's first bytes, or of its first rows in a format without lines."""
     tail: str = ""
     """A digest of the `tail_size` bytes before `offset`."""
     tail_size: int = 0
@@ -110,7 +110,10 @@ class _Folder:
         return sorted(found, key=lambda name: (self.files[name].st_mtime_ns, name), reverse=True)
 
     def rotated_after(self, path: str, rotated: str) -> list[str]:
-        """The files that were rotated from `path` later than this one. Their names and times must agree."""
+        """Return the files that were rotated from `path` after the file `rotated`.
+
+        Both the suffix of the name and the modification time must show that a file is later.
+        """
         stem = os.path.splitext(path)[0]
         endings = {
             name: _ROTATED.fullmatch(name, len(path if name.startswith(path) else stem))
@@ -137,7 +140,7 @@ class RotationSearch:
 
     def __init__(self, matches: Statuses, source: Schema) -> None:
         self.files = dict(matches)
-        """The matches, and known files that have been renamed out of the glob."""
+        """The files that match the glob, plus known files that were renamed and no longer match it."""
         self.entries: dict[str, FileEntry] = {}
         self._unreadable: set[str] = set()
         self._found_as: dict[FileEntry, str] = {}
@@ -185,14 +188,14 @@ class RotationSearch:
         return left
 
     def _keep_lost_entries(self, lost: dict[str, FileEntry]) -> None:
-        """A lost file may be on a mount that comes back, or be among those that cannot be read right now."""
+        """Keep the entries of missing files, which may only be unmounted or unreadable for the moment."""
         for path in self._unreadable:
             if path in self.entries and not self.entries[path].offset:
                 del self.entries[path]
         self.entries = lost | self.entries
 
     def _claim(self, entry: FileEntry, candidates: Iterable[str], folder: Statuses) -> bool:
-        """Give the entry to the first free candidate that matches it, and say whether there was one."""
+        """Assign the entry to the first unassigned candidate that matches it. Return whether any did."""
         for path in candidates:
             status = self.files.get(path) or folder.get(path)
             if not status or path in self.entries:
@@ -204,7 +207,10 @@ class RotationSearch:
         return False
 
     def _add_rotated_since(self, path: str, rotated: str) -> None:
-        """A log that was rotated twice between two reads has left a file that `path` never matched."""
+        """Add the files that were rotated from `path` after the file now named `rotated`.
+
+        A log that rotates twice between two reads leaves a file that was never seen under the name `path`.
+        """
         folder = self._folder(os.path.dirname(path))
         for name in folder.rotated_after(path, rotated):
             if name not in self.entries:

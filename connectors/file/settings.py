@@ -18,7 +18,7 @@ class File(Pulled):
     """A path or a glob, from this file's folder: CSV, JSON Lines, JSON or Parquet, with or without gzip."""
 
     def read_by_each_replica(self) -> bool | None:
-        return self.per_replica  # a shared volume and a local disk look alike
+        return self.per_replica  # No default: a shared volume cannot be told from a local disk.
 
     def problems(self) -> Iterator[Problem]:
         yield from super().problems()

@@ -19,9 +19,9 @@ from connectors.source import SourceError, TooMuch
 from rules.core.redaction import redact, secrets_in
 
 MAX_REPLY = 256 << 20
-"""In bytes, also after gzip."""
+"""The maximum size of a reply in bytes, after decompression."""
 MAX_VALUES = 15_000_000
-"""In a reply's JSON: each costs many times more in memory than on the wire."""
+"""The most values in a JSON reply. Each takes many times more memory once parsed than on the wire."""
 
 _MAX_REFUSAL = 10_000
 _CREDENTIALS = "check `bearer_token` or `basic_auth`"
@@ -77,7 +77,7 @@ class EndpointClient:
     def json(
         self, method: str, path: str, each: Callable[[dict[str, Any]], Any] | None = None, **request: Any
     ) -> Any:
-        """`each` replaces every object as soon as it is parsed, so that a large reply can be kept small."""
+        """Fetch and parse JSON. `each` converts every object as it is parsed, to save memory."""
         body = self.fetch(method, path, **request)[0]
         if sum(map(body.count, (b",", b"[", b"{"))) > MAX_VALUES:
             raise TooMuch(f"the reply from {path} holds more than {MAX_VALUES:,} values")
@@ -149,5 +149,5 @@ class EndpointClient:
 
 
 def _encoded(username: str, password: str) -> str:
-    """As in a Basic `Authorization` header."""
+    """Encode the credentials as a Basic `Authorization` header does."""
     return base64.b64encode(f"{username}:{password}".encode()).decode()

@@ -1,4 +1,4 @@
-"""Fingerprints of a few messages that were read, which tell a truncated or mirrored log from a new one."""
+"""Fingerprints a sample of the messages read, to tell a truncated or mirrored log from an unrelated one."""
 
 import time
 from contextlib import closing
@@ -10,7 +10,7 @@ from connectors.kafka.settings import Kafka
 from connectors.kafka.topic import STALLED, Topic
 
 _SEARCHED = 1000
-"""How many messages are searched, from the place where one should be."""
+"""How many messages are searched for a fingerprint, starting at its expected offset."""
 
 
 class Fingerprint(NamedTuple):

@@ -5,8 +5,9 @@ crash between storing and committing therefore duplicates nothing. Under `per_re
 assigns the partitions, and a partition that moves resumes from the group's offset.
 
 An offset is meaningless once its log is truncated or its topic recreated. So a starting reader fetches the
-last message that was read again. If that has changed, it seeks by the message's time in a log that still has
-some of what was read, and reads any other log whole.
+last message that was read again. If a different message is there, the log has been replaced. If the new log
+still holds some messages that were read, the reader seeks to the last one's timestamp. Otherwise it reads the
+new log from the beginning.
 """
 
 import math
@@ -27,7 +28,10 @@ BATCH = 10_000
 BATCH_BYTES = 32 << 20
 _DELETED = "were deleted by the topic's retention before they were read"
 _HEADER_SIZES = {b"\x00": 5, b"\x01": 17}
-"""Of Confluent's Schema Registry: one byte, then a schema's 4-byte id or 16-byte GUID. No JSON starts so."""
+"""The size of a Confluent Schema Registry header, by its first byte.
+
+That byte is followed by the schema's 4-byte id or 16-byte GUID. JSON never starts with either byte.
+"""
 
 
 class _SkippedOffsets(NamedTuple):
@@ -158,7 +162,8 @@ class KafkaReader(Reader):
             partition, offset = message.partition(), message.offset()
             if partition in moved_elsewhere:
                 continue
-            # One with an error marks the partition's end, which may lie past a transaction's closing marker.
+            # A message with an error only marks the end of the partition. Its offset may be past a
+            # transaction's closing marker, which is never delivered.
             identity = None if message.error() else (offset, message.timestamp()[1])
             if offset < self._next_offsets[partition]:
                 if not identity or identity != self._last.get(partition):
@@ -193,7 +198,8 @@ class KafkaReader(Reader):
         if unrelated:
             last, self._samples[partition] = None, []
         ends |= self._topic.offsets([partition], LATEST)
-        # Unread messages may share the last one's millisecond, and ids drop those that were read.
+        # Unread messages may have the same millisecond as the last one read. If the source has ids, read that
+        # millisecond again, since duplicates are dropped by id. Otherwise skip it.
         moment = max(last[1] + (0 if self.source.id else 1), 0) if last else EARLIEST
         self._next_offsets |= self._offsets_at(moment, {partition: ends[partition]})
         self._topic.seek(partition, self._next_offsets[partition])

@@ -23,7 +23,7 @@ _REBALANCING = ("partition.assignment.strategy", "group.protocol")
 
 
 class Topic:
-    """All but `close` must be called within `connected`."""
+    """A consumer of one topic. Methods that talk to Kafka, except `close`, must run within `connected`."""
 
     def __init__(self, source: Kafka) -> None:
         self._source = source
@@ -109,7 +109,7 @@ class Topic:
         self._consumer.seek(*self._to_partitions({partition: offset}))
 
     def messages(self, wait: bool) -> list[Any]:
-        """The next ones. One with an `error()` only marks the end of its partition."""
+        """Return the next messages. A message with an `error()` only marks the end of its partition."""
         messages: list[Any] = self._consumer.consume(1000, _POLL if wait else 0)
         for message in messages:
             if (error := message.error()) and error.code() != self._kafka.KafkaError._PARTITION_EOF:

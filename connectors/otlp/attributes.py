@@ -33,7 +33,7 @@ def any_value(value: Any) -> Any:
 
 
 class DecodedAttributes(dict[bytes, tuple[str, Any]]):
-    """The key and the value of each attribute of one `TracesWithRawAttributes`, by its bytes."""
+    """A cache for one request, which maps an attribute's raw bytes to its decoded key and value."""
 
     def __missing__(self, raw: bytes) -> tuple[str, Any]:
         pair = common_pb2.KeyValue.FromString(raw)
@@ -46,7 +46,7 @@ class DecodedAttributes(dict[bytes, tuple[str, Any]]):
 
 
 def _with_raw_attributes() -> Any:
-    """OTLP's own request for traces, except that each attribute of a span has the type `bytes`."""
+    """Build a copy of OTLP's trace request class in which span attributes have the type `bytes`."""
     pool = descriptor_pool.DescriptorPool()
     for module in (common_pb2, resource_pb2, trace_pb2, trace_service_pb2):
         file = descriptor_pb2.FileDescriptorProto.FromString(module.DESCRIPTOR.serialized_pb)

@@ -44,11 +44,15 @@ def events(
     labels: bool = False,
     parents: Marks | None = None,
 ) -> Batch:
-    """An evaluation is an event if the source reads its name; a span or log, if it holds a declared field.
+    """Select the source's events from the records of one request, and return them as a typed batch.
 
-    `revise` updates the stored spans of a trace, by which a call with several spans counts once.
-    `responses` is for a source that joins by response id, and `labels` says that this is its label feed.
-    `parents` holds the spans of earlier requests, for a source that reads columns of a parent.
+    An evaluation is selected if the source reads an evaluation of that name. A span or a log is selected if
+    it holds a declared field.
+
+    `revise` updates the stored spans of each trace, so that a call with several spans counts once.
+    `responses` is given for a source that joins by response id, and `labels` says that the records are for
+    its label feed. `parents` is given for a source that reads `parent.` columns. Its "marks" are stored keys
+    whose values describe the spans of earlier requests.
     """
     record_filter = _RecordFilter(source)
     taken, unmatched = list[Record](), list[Record]()
@@ -98,7 +102,8 @@ class _RecordFilter:
         self._folded_keys = {folded(key) for column in wanted(source) for key in roots(column)}
         self._resources: dict[int, dict[str, Any]] = {}
         genai_columns = {column for column in self._columns if column.startswith(_GENAI)}
-        # Where the events are model calls, a column that any span may have does not make a span an event.
+        # If the events are model calls, a generic column such as `duration_ms` is not enough to select a
+        # span, since HTTP and database spans have it too.
         counts_calls = bool(genai_columns) and {*source.id} <= {"call", "span", RESPONSE_ID}
         self._distinctive = self._declared - _GENERAL if counts_calls else self._declared
         self._non_call_keys = self._declared - genai_columns - _GENERAL
@@ -109,7 +114,7 @@ class _RecordFilter:
         ]
         evaluations = {column for column in self._columns if column.startswith(EVALUATION)}
         self.relevant_kinds = {"span", "log", "details"} if self._columns - evaluations else set()
-        """Spans are not meant for a feed of evaluations, nor the reverse, so neither counts as ignored."""
+        """The kinds of record that this feed reads. Other kinds are skipped without counting as ignored."""
         if evaluations:
             self.relevant_kinds.add("evaluation")
         self._expects_calls = any(
@@ -118,9 +123,9 @@ class _RecordFilter:
         )
 
     def ignored(self, records: list[Record]) -> Ignored:
-        """An account of the records that did not match, from which users can correct their fields."""
+        """Summarize the records that did not match, so that users can correct their field declarations."""
         calls = [record for record in records if _is_answered_call(record)] if self._expects_calls else []
-        if self._of_parents:  # A parent that gives a value has been used.
+        if self._of_parents:  # A span that supplies a `parent.` column does not count as ignored.
             records = [
                 record
                 for record in records
@@ -150,7 +155,10 @@ class _RecordFilter:
         )
 
     def _is_only_a_parent(self, columns: dict[str, Any]) -> bool:
-        """Whether the span gives its children a value, and has only such columns as any span may have."""
+        """Whether the span only supplies `parent.` columns, and is not an event itself.
+
+        Such a span names no model, and has no declared column other than generic ones such as `name`.
+        """
         return (
             not self._of_parents.isdisjoint(columns)
             and (self._declared - _GENERAL).isdisjoint(columns)
@@ -160,7 +168,8 @@ class _RecordFilter:
     def _needs_span(self, details: Record) -> bool:
         """Whether the call's span may hold declared fields that its details log lacks.
 
-        Then the log is skipped: it arrives first, and would get the span dropped as a repeat.
+        If so, the log is skipped. It arrives first with the same id, so the more complete span would
+        otherwise be dropped as a duplicate.
         """
         return bool(details.columns["span"]) and not all(
             any(key in details.columns or key in details.resource for key in keys)
@@ -180,13 +189,16 @@ class _RecordFilter:
         return shared | columns if shared else columns
 
     def declared(self, span: Record) -> dict[str, Any]:
-        """Only those of a span's columns that its event is made of."""
+        """Return only the span's ids and the columns that the source reads."""
         ids = {key: span.columns[key] for key in ("span", "call", RESPONSE_ID) if key in span.columns}
         return declared_values(self.row(span), self._source) | ids
 
 
 def _is_answered_call(record: Record) -> bool:
-    """A call that failed has no tokens or response, so it may rightly lack every declared field."""
+    """Whether the record is the span of a successful inference call.
+
+    Failed calls are excluded: they have no tokens or response, so they may rightly lack every declared field.
+    """
     columns = record.columns
     return (
         record.kind == "span"
@@ -211,7 +223,8 @@ def _passes_only_and_skip(record: Record, source: Otlp) -> bool:
         value = record.columns.get(key, record.resource.get(key))
         return None if value is None else spell(as_text(value), "text") in values
 
-    # An evaluation has few of its call's attributes, so it passes an `only` on one that it lacks.
+    # An evaluation carries few of its call's attributes, so an `only` filter on an attribute that it lacks
+    # does not exclude it.
     passes_if_absent = record.kind == "evaluation"
     return not any(has(*rule) for rule in source.skip.items()) and all(
         passes_if_absent if (found := has(*rule)) is None else found for rule in source.only.items()

@@ -22,7 +22,10 @@ from connectors.otlp.settings import Signal
 from rules.core.errors import InputError
 
 MAX_JSON_PARTS = 1_000_000
-"""Objects and arrays in JSON, which is parsed whole. An export of attributes has fewer even at 16 MiB."""
+"""The most objects and arrays in a JSON body, which is parsed whole.
+
+An export that consists of attributes stays below this even at 16 MiB.
+"""
 
 _RESULT = "gen_ai.evaluation.result"
 _DETAILS = "gen_ai.client.inference.operation.details"
@@ -65,7 +68,7 @@ def _check_message_count(body: bytes) -> None:
 
 
 def reply(signal: Signal, rejected: int, reasons: str, json: bool) -> bytes:
-    """Success, which is partial if records were rejected or there is a warning."""
+    """Encode the export response. It reports a partial success if there are `reasons`."""
     count = "rejected_spans" if signal == "traces" else "rejected_log_records"
     kind: Any = traces.ExportTraceServiceResponse if signal == "traces" else logs.ExportLogsServiceResponse
     message = kind(partial_success={count: rejected, "error_message": reasons} if reasons else None)

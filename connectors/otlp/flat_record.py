@@ -9,7 +9,7 @@ _MODEL_NAMES = ("gen_ai.request.model", "gen_ai.response.model", "llm.model_name
 
 class Record(NamedTuple):
     kind: Literal["span", "log", "details", "evaluation"]
-    """`details` is a log that describes the same call as a span, under the same id."""
+    """`details` is a GenAI log record that describes the same call as a span, and shares that span's id."""
     columns: ColumnValues
     """Its attributes, and the columns that guardband derives, such as `duration_ms`."""
     resource: dict[str, Any]

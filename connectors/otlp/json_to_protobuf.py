@@ -49,7 +49,7 @@ def _attribute(pair: Any, descriptor: Any, depth: int) -> Any:
 
 @cache
 def _fields(descriptor: Any) -> dict[str, tuple[str, Any, Callable[[Any], Any] | None]]:
-    """For both spellings of each field: its name, its type if it is a message, and its converter if not."""
+    """Map each field's protobuf and JSON names to (protobuf name, message type, scalar converter)."""
     return {
         key: (field.name, field.message_type, _reader(field))
         for field in descriptor.fields

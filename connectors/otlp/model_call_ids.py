@@ -1,8 +1,12 @@
 """Decides which model call an OTLP record belongs to.
 
-A span identifies a call. A response id cannot, since some servers repeat theirs: Ollama has only 999. Yet an
-evaluation or a label may name its call by the response id alone. So in a source that joins those, the first
-span with a response id takes it as its `call`, and any later one keeps its span's id.
+A span id identifies a call. A response id does not, since some servers reuse theirs: Ollama has only 999. But
+an evaluation or a label may refer to its call by the response id alone. So in a source that joins evaluations
+or labels, the first span with a given response id uses that id as its `call`, and any later span keeps its
+span id.
+
+This is recorded in the shared store, where a "mark" is a key and its "owner" is the value stored under it.
+Here the key is the hash of a response id, and the value is the hash of the first span that had it.
 """
 
 from connectors.otlp.flat_record import RESPONSE_ID, ColumnValues
@@ -10,7 +14,7 @@ from connectors.otlp.span_memory_interface import Marks, digest
 
 
 class ResponseIds:
-    """Remembers which span took each response id, and which ids have come with a second span."""
+    """Remembers the first span that had each response id, and which ids a second span has reused."""
 
     def __init__(self, marks: Marks) -> None:
         self._marks = marks
@@ -45,5 +49,5 @@ class ResponseIds:
 
 
 def _repeated(response: bytes) -> bytes:
-    """The mark which records that a response id has come with a second span."""
+    """Return the stored key whose presence means that a second span has reused this response id."""
     return response + b"+"

@@ -1,4 +1,4 @@
-"""Gives OpenInference's spans what they lack or hide in JSON, and GenAI's names beside their own."""
+"""Adds the equivalent GenAI attributes to OpenInference spans, and unpacks their JSON attributes."""
 
 from collections.abc import Collection
 from typing import Any
@@ -17,7 +17,11 @@ _GENAI_NAMES = {
 
 
 def completed(records: list[Record], columns: Collection[str], joins: bool) -> list[Record]:
-    """`columns` are those that the source reads. If it `joins`, it needs each call's response id too."""
+    """Return the records, with the extra columns added to each OpenInference span.
+
+    `columns` lists the columns that the source reads. `joins` says that the source matches labels or
+    evaluations to calls, and so needs each call's response id too.
+    """
     unpacked = [
         key for key in ("metadata", _PARAMETERS) if any(column.startswith(f"{key}.") for column in columns)
     ]
@@ -34,8 +38,9 @@ def _completed(given: dict[str, Any], unpacked: list[str], needs_id: bool) -> di
     columns = given | {key: _object(given.get(key)) for key in unpacked if key in given}
     if given[SPAN_KIND] != "LLM":
         return columns
-    # A reply names a snapshot, such as gpt-4o-2024-08-06, and a failed call has only the name that was asked
-    # for. With both under one key, all failures would make up a version of their own.
+    # Use the requested model's name for `llm.model_name`. A reply names a snapshot, such as
+    # gpt-4o-2024-08-06, but a failed call has only the requested name. If one column mixed the two, all
+    # failures would appear as a separate version.
     parameters, answered = _object(given.get(_PARAMETERS)), given.get("llm.model_name")
     asked = parameters.get("model") or parameters.get("model_name") or answered
     found = {name: given.get(own) for own, name in _GENAI_NAMES.items()}
@@ -47,7 +52,7 @@ def _completed(given: dict[str, Any], unpacked: list[str], needs_id: bool) -> di
 
 
 def _object(text: object) -> dict[str, Any]:
-    """Empty unless the text is a JSON object."""
+    """Parse a JSON object. Return an empty dict for anything else."""
     try:
         parsed = orjson.loads(text) if isinstance(text, str) else None
     except orjson.JSONDecodeError:

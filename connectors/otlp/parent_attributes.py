@@ -1,9 +1,14 @@
-"""Fills columns such as `parent.user.id` from the nearest span above an event that has them.
+"""Fills columns such as `parent.user.id` from an event's nearest ancestor span that has them.
 
-Spans arrive in any order, and at any replica. So each request first stores two kinds of marks: under a span,
-its parent and values, and under a parent, its children that still lack some. Then it follows the first kind
-up and the second down. Of two requests, at least one therefore sees the other. An event that came before its
-values is sent a second part, which the join merges with it.
+Spans arrive in any order and at any replica, so they are linked through the shared store. There a "mark" is a
+key, and its "owner" is the value stored under it. Each request first writes two kinds of keys. An `_UP` key
+holds a span's parent id and the values that the span passes down. A `_DOWN` key lists children of a span that
+still lack some values.
+
+The request then follows `_UP` keys to find ancestors, and `_DOWN` keys to find waiting descendants. Every
+request writes before it reads, so of two concurrent requests at least one sees the other. If an event arrived
+before its ancestor, the inherited values are emitted later as a second row with the same id, which the join
+merges into the event.
 """
 
 from collections.abc import Collection, Iterable
@@ -23,19 +28,19 @@ _UP, _DOWN = b"^", b"v"
 class _Span(NamedTuple):
     parent: str | None
     values: ColumnValues
-    """Those that it gives to the events below it, by column."""
+    """The values that the span's descendants inherit from it, by column."""
 
 
 class _Child(NamedTuple):
     span: str | None
-    """None for a log."""
+    """The child's span id, or None if the child is not a span."""
     values: ColumnValues
     identity: ColumnValues | None
-    """If it is an event, the columns that a further part of it needs."""
+    """The id and time columns that a later row for this event needs. None if the child is no event."""
 
 
 class ParentSpans:
-    """The spans of one request, and those above them that earlier requests have stored."""
+    """The spans of one request, together with their ancestors that earlier requests have stored."""
 
     def __init__(self, records: Iterable[Record], columns: Collection[str], marks: Marks) -> None:
         keys = {column: column.removeprefix(PARENT) for column in columns}
@@ -52,7 +57,7 @@ class ParentSpans:
     def join(
         self, events: list[Record], identity: Collection[str]
     ) -> tuple[list[ColumnValues], list[ColumnValues]]:
-        """The values that each of these events inherits, and the further parts of earlier events."""
+        """Return the values that each event inherits, and extra rows that complete earlier events."""
         parents = [one.columns["span"] if one.kind == "log" else one.parent for one in events]
         self._store(events, parents, identity)
         self._load_ancestors({*parents, *(span.parent for span in self._new.values())})

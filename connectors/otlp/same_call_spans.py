@@ -1,7 +1,8 @@
 """Finds the spans of one trace that describe the same model call, among those that have arrived.
 
-Two spans describe one call if one lies below the other, and they have the same tokens or response id. So a
-trace has as many calls as it has innermost spans, and a span counts only if it adds one.
+Two spans describe the same call if one is an ancestor of the other, and they have the same token counts or
+response id. Each call is represented by its innermost known span. A span is counted only if it reveals a call
+that has not been counted yet.
 """
 
 from collections import defaultdict
@@ -15,19 +16,19 @@ Parents = dict[str, str | None]
 """The parent of each span that has arrived."""
 
 _COMPARED = 50
-"""A span that has no link to a call is compared with this many of the latest that look like it."""
+"""A span with no known link to a call is compared with this many recent spans per shared identifier."""
 
 
 class CallRole(IntEnum):
     COUNTED = 0
     REPEAT = 1
     LIKELY_REPEAT = 2
-    """It looks like a counted call, but a span that would link the two has not arrived."""
+    """The span matches a counted call, but a span that would link the two has not arrived."""
 
 
 @dataclass
 class CallSpan:
-    """A span that describes a model call. Stores hold its values, in this order."""
+    """A span that describes a model call. The fields are stored by position, so keep their order."""
 
     span: str
     end: float
@@ -38,9 +39,12 @@ class CallSpan:
     response: int | None
     """A hash of its response id."""
     event: int | None
-    """A hash of its event's id, if that is not its span's."""
+    """A hash of the event's id, or None if the source identifies events by `span` or `call`."""
     is_total: bool
-    """Whether its tokens are those of all the calls below it, as an agent's are."""
+    """Whether its token counts are the total of all the calls below it, as in an agent's span.
+
+    It is set only if the source reads token counts.
+    """
     role: CallRole = CallRole.COUNTED
 
     @property
@@ -52,7 +56,10 @@ class CallSpan:
         return self.duration_ms / 1000
 
     def identifiers(self) -> list[object]:
-        """What another span of the same call would share. A call that failed has neither."""
+        """Return the values by which spans of one call are matched: token counts and response id.
+
+        A failed call usually has neither, and then the list is empty.
+        """
         return [key for key in (self.tokens, self.response) if key not in (None, (None, None))]
 
 
@@ -60,7 +67,7 @@ class SpanTree:
     def __init__(self, parents: Parents, counted: Iterable[CallSpan]) -> None:
         self._parents = parents
         self._paths: dict[str, list[str]] = {}
-        self._innermost: dict[str, CallSpan] = {}  # one for each call
+        self._innermost: dict[str, CallSpan] = {}  # the innermost known span of each call, by span id
         self._below = defaultdict[str, list[CallSpan]](list)
         self._alike = defaultdict[object, list[CallSpan]](list)
         self._earlier = set[str]()
@@ -69,7 +76,7 @@ class SpanTree:
             self._earlier.add(call.span)
 
     def judge(self, calls: Iterable[CallSpan]) -> None:
-        """Set the role of each call. Inner spans go first, since they say most about their call."""
+        """Set the role of each span. The deepest go first, since they describe their call most exactly."""
         for call in sorted(calls, key=lambda call: (-len(self._above(call)), call.seconds)):
             call.role = self._role(call)
 
@@ -81,7 +88,8 @@ class SpanTree:
         for span in self._above(call):
             if (outer := self._innermost.get(span)) and _wraps(outer, call):
                 self._replace(outer, call)
-                # If both have one id, the join merges them or drops the second.
+                # If an earlier request's span has the same event id, this one can be emitted too: the join
+                # then merges the two or drops the second.
                 same_event = call.event and call.event == outer.event and span in self._earlier
                 return CallRole.COUNTED if same_event else CallRole.REPEAT
         for key in call.identifiers():
@@ -95,7 +103,10 @@ class SpanTree:
         return CallRole.COUNTED
 
     def _may_wrap(self, outer: CallSpan, inner: CallSpan) -> bool:
-        """Whether spans that have yet to arrive could link them. Two services' clocks may differ."""
+        """Whether `outer` could prove to be an ancestor of `inner` once the missing spans arrive.
+
+        The clocks of two services may differ, so only the midpoint of `inner` must lie within `outer`.
+        """
         top = self._top(inner)
         return (
             top not in self._parents
@@ -113,13 +124,18 @@ class SpanTree:
             self._alike[key].append(call)
 
     def _replace(self, outer: CallSpan, inner: CallSpan) -> None:
-        """A span stands for one call, so a second child of it is another. A total stands for them all."""
+        """Make `inner` the innermost span of the call that `outer` has represented so far.
+
+        An ordinary span describes only one call. Once it is replaced, a second matching span below it counts
+        as a separate call. A total, such as an agent's span, covers every call below it. So it stays in place
+        unless `inner` is a total too, and all those calls are treated as repeats.
+        """
         if not outer.is_total or inner.is_total:
             del self._innermost[outer.span]
             self._add(inner)
 
     def _above(self, call: CallSpan) -> list[str]:
-        """Its ancestors, from its parent up to the root or to the first that has not arrived."""
+        """Return the ids of the span's ancestors, up to the root or the first that has not arrived."""
         if (path := self._paths.get(call.span)) is None:
             path = self._paths[call.span] = []
             span: str | None = call.span
@@ -132,7 +148,7 @@ class SpanTree:
 
 
 def _wraps(outer: CallSpan, inner: CallSpan) -> bool:
-    """Whether a span above another reports that one's call again."""
+    """Whether `outer`, an ancestor of `inner`, already reports the call that `inner` describes."""
     if outer.is_total and not inner.is_total:
         return inner.tokens != (None, None)
     if outer.identifiers() or inner.identifiers():
@@ -141,7 +157,7 @@ def _wraps(outer: CallSpan, inner: CallSpan) -> bool:
 
 
 def _adds_up(outer: CallSpan, below: list[CallSpan]) -> bool:
-    """Whether its tokens are the sum of those that were counted below it."""
+    """Whether the token counts of `outer` equal the sums over the counted spans below it."""
     counted = [inner.tokens for inner in below if inner.role == CallRole.COUNTED]
     sums = [sum(tokens[side] or 0 for tokens in counted) for side in (0, 1)]
     return any(sums) and sums == [amount or 0 for amount in outer.tokens]

@@ -16,7 +16,7 @@ Signal = Literal["traces", "logs"]
 EVALUATION = "evaluation."
 """What an evaluation result's columns start with: `evaluation.NAME.value`, `.label` and `.error`."""
 PARENT = "parent."
-"""What a column starts with if it is read from a span above the event's own."""
+"""The prefix of a column that is read from an ancestor of the event's span."""
 
 
 def _normalized(values: Any) -> Any:
@@ -43,7 +43,10 @@ class Otlp(Source):
     @model_validator(mode="before")
     @classmethod
     def _merge_by_default(cls, keys: Any) -> Any:
-        """A span, its evaluation and its parent's values are parts of one event, in any order."""
+        """Default to `on_repeat: merge` if an event arrives in parts.
+
+        A span, its evaluations and its parent's values are such parts, and may arrive in any order.
+        """
         if isinstance(keys, dict) and isinstance(fields := keys.get("fields"), dict):
             columns = [field.get("from") for field in fields.values() if isinstance(field, dict)]
             joins = "complete_within" in keys or any(str(c).startswith((EVALUATION, PARENT)) for c in columns)
@@ -59,7 +62,7 @@ class Otlp(Source):
 
     @property
     def joins_by_call(self) -> bool:
-        """Whether labels or evaluations must find their call, which they may name by its response id."""
+        """Whether labels or evaluations are joined to calls, which they may identify by response id."""
         evaluated = any(column.startswith(EVALUATION) for column in field_columns(self).values())
         return "call" in self.id and (evaluated or bool(self.feeds))
 

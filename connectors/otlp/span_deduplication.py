@@ -1,8 +1,11 @@
 """Counts a call once when nested instrumentation, such as a framework and its client, gives it several spans.
 
-They arrive in any order, and at any replica, so the store has a mark for each trace with a call: its spans'
-parents, and what became of those that describe calls. An event cannot be taken back. So a span that is likely
-to be a repeat is held in that mark, and becomes an event if later spans show that it is a call of its own.
+Spans arrive in any order and at any replica. So each trace that contains a model call has a "mark", which is
+a key in the shared store. The value under that key lists the parent of each span, and whether each span that
+describes a call was counted or was a repeat.
+
+An event cannot be withdrawn once it is emitted. So a span that is probably a repeat is held back in the
+stored value, and becomes an event only if later spans show that it is a separate call.
 """
 
 from collections.abc import Callable
@@ -31,8 +34,11 @@ class _TraceCalls:
     held: dict[str, ColumnValues] = field(default_factory=dict)
     """The declared values of each span that is, or was, a likely repeat."""
     released_by: dict[str, str] = field(default_factory=dict)
-    """For a held span that has come to count, a span of the request that showed it. If the store refused
-    that request's events, it comes again, and must release the same spans."""
+    """Maps each held span that was later counted to one span of the request that released it.
+
+    If the store refuses that request's events, the exporter sends it again. This mapping lets the retry
+    release the same spans.
+    """
 
     @classmethod
     def loaded(cls, stored: bytes) -> "_TraceCalls":
@@ -47,7 +53,11 @@ class _TraceCalls:
 
 
 class NestedSpans:
-    """The spans that a source has `taken` from a request. `declared` gives the values that may be stored."""
+    """Removes duplicate spans of the same model call from one request.
+
+    `taken` holds the records that the source selected from the request. `declared` returns the columns of a
+    record that may be stored while the record is held back.
+    """
 
     def __init__(self, source: Otlp, taken: list[Record], declared: Callable[[Record], ColumnValues]) -> None:
         self._taken, self._declared = taken, declared
@@ -58,7 +68,7 @@ class NestedSpans:
         self._judged: dict[str, _TraceCalls] = {}
 
     def once_each(self, request: list[Record], revise: Revise) -> list[Record]:
-        """The taken records without the repeats, and with the held spans that the request releases."""
+        """Return the selected records without the repeats, plus the held spans that this request releases."""
         self._group_by_trace(request)
         ids = {xxh3_64_digest(trace_id.encode()): trace_id for trace_id in self._arrived}
         revise(
@@ -77,7 +87,7 @@ class NestedSpans:
         return [*(once if repeats else self._taken), *released]
 
     def _group_by_trace(self, request: list[Record]) -> None:
-        """Fill `_arrived`. The span ids there lack the trace's id, which they start with elsewhere."""
+        """Fill `_arrived`. It holds bare span ids, whereas records use the form `TRACE-SPAN`."""
         taken = set(map(id, self._taken))
         for record in request:
             kind, columns, _, parent = record
@@ -89,7 +99,10 @@ class NestedSpans:
                     calls.append(call)
 
     def _call(self, span: str, columns: ColumnValues) -> tuple[Any, ...] | None:
-        """The values of a `CallSpan`. Most are stored and never read, and a tuple is much cheaper to make."""
+        """Return the fields of a `CallSpan` as a tuple, or None if the span is not a model call.
+
+        Most of these are stored and never read again, and a tuple is much cheaper to build.
+        """
         get = columns.get
         read, written = get("gen_ai.usage.input_tokens"), get("gen_ai.usage.output_tokens")
         if type(read) is not int or type(written) is not int:  # Older instrumentation has other names.
@@ -111,21 +124,28 @@ class NestedSpans:
         )
 
     def _first(self, trace_id: str) -> bytes | None:
-        """A trace's mark, if this is its first request. Calls that all have one parent cannot be nested."""
+        """Return the value to store for a trace that is not stored yet, or None if it has no calls.
+
+        Calls that all have the same parent cannot be nested, so they are stored without being compared.
+        """
         parents, calls = self._arrived[trace_id]
         if len(calls) > 1 and len({parents[span] for span, *_ in calls}) > 1:
             return self._merged(trace_id, _TraceCalls())
         return orjson.dumps((parents, calls)) if calls else None
 
     def _merged(self, trace_id: str, trace: _TraceCalls) -> bytes:
-        """Add this request's spans, and return the mark. A span that is sent again keeps its role."""
+        """Add this request's spans to the trace, and return the new value to store.
+
+        A span that is sent again keeps its role.
+        """
         parents, calls = self._arrived[trace_id]
         trace.parents |= parents
         known = {call.span for call in trace.calls}
         new = [CallSpan(*call) for call in {call[0]: call for call in calls if call[0] not in known}.values()]
         likely = [call for call in trace.calls if call.role == CallRole.LIKELY_REPEAT]
         tree = SpanTree(trace.parents, (call for call in trace.calls if call.role == CallRole.COUNTED))
-        # Repeats are placed again to find each call's innermost span. As copies, they keep their roles.
+        # Judge the known repeats again, so that the tree finds each call's innermost span. Copies are passed,
+        # so that the stored roles do not change.
         tree.judge(replace(call) for call in trace.calls if call.role == CallRole.REPEAT)
         tree.judge(likely + new)
         for call in (trace.calls + new)[:-MAX_CALLS]:  # These will be forgotten, so they cannot be held.
@@ -149,7 +169,7 @@ class NestedSpans:
 
 
 def _count(value: Any) -> float | None:
-    """Some instrumentation writes its numbers as text."""
+    """Parse a token count, which some instrumentation writes as text. Return None if it is invalid."""
     if value is None or type(value) is int:
         return value
     return float(value) if str(value).replace(".", "", 1).isdecimal() and len(str(value)) < 20 else None

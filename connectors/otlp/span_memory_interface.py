@@ -1,6 +1,7 @@
 """The interface through which an OTLP source remembers spans from one request to the next.
 
-A mark is a key in the daemon's store, which all replicas share. Its value is called its owner.
+A "mark" is a key in the daemon's store, which all replicas share. Its "owner" is the value stored under that
+key. The value can be any bytes, such as the hash of the first span that had a response id.
 """
 
 from collections.abc import Callable
@@ -9,21 +10,27 @@ from typing import Protocol
 from xxhash import xxh3_128_digest
 
 Revise = Callable[[dict[bytes, bytes | None], Callable[[bytes, bytes], bytes]], object]
-"""Stores each new mark's value, unless that is None. A mark that is there already gets the value that the
-function makes of the mark and its stored value."""
+"""A function `revise(marks, merge)` that inserts or updates stored keys.
+
+`marks` maps each key to the value to insert if the key is new, or to None to insert nothing. A key that
+already exists is set to `merge(key, stored_value)` instead.
+"""
 
 
 class Marks(Protocol):
-    """Durable keys, each of which belongs to the first owner that asked for it."""
+    """A durable key-value store in which the first value written to a key is kept."""
 
     def claim(self, marks: dict[bytes, bytes]) -> set[bytes]:
-        """Store each mark's owner, unless it has one already. Return the marks that have another owner."""
+        """Insert the keys that do not exist yet. Return the keys that already hold a different value."""
 
     def owners(self, marks: list[bytes]) -> dict[bytes, bytes]:
-        """The owner of each of these marks that has one."""
+        """Return the stored value of each of these keys that exists."""
 
     def starting_with(self, prefixes: list[bytes]) -> list[tuple[bytes, bytes]]:
-        """The prefix and the owner of each mark that has one of these prefixes, which are of one length."""
+        """Return (prefix, value) for each stored key with one of these prefixes.
+
+        All the prefixes must have the same length.
+        """
 
 
 def digest(value: object) -> bytes:

@@ -23,11 +23,14 @@ LastSamples = NDArray[np.void]
 """The last sample of each series, in the order of its key."""
 
 SKEW = 10.0
-"""A sample is stamped with the start of its scrape, and a scrape may take this long by default."""
+"""The seconds by which a sample's timestamp may be off.
+
+A sample is stamped with the start of its scrape, and by default a scrape may take this long.
+"""
 DIP = 7 / 8
-"""Within `SKEW`, a counter that keeps this share of its value was only read out of order."""
+"""A counter that falls within `SKEW` but keeps this share of its value was read out of order, not reset."""
 REPLICAS = 5
-"""The most consecutive samples in a dip, which has one from each Prometheus replica that is behind."""
+"""The most consecutive samples in a dip. Each lagging Prometheus replica can contribute one."""
 
 _LAST = np.dtype([("key", "<u8"), ("time", "<f8"), ("value", "<f8"), ("created", "<f8")])
 
@@ -50,7 +53,7 @@ def digest(content: bytes) -> bytes:
 
 
 def identity(labels: dict[str, str]) -> bytes:
-    """A series' labels, the same however they are spelt."""
+    """Serialize labels canonically: sorted, without empty ones, and with numeric labels normalized."""
     if "" in labels.values():
         labels = {name: value for name, value in labels.items() if value}
     for name in NUMERIC_LABELS:
@@ -71,7 +74,7 @@ def last_samples(last_seen: LastSamples, keys: Keys) -> LastSamples:
 
 
 class CounterSteps(NamedTuple):
-    """New samples, each with the previous sample of its series."""
+    """New samples, each with the previous sample of its series. `owner` is the index of that series."""
 
     owner: Ints
     time: Floats
@@ -129,8 +132,8 @@ class HistogramBuckets(NamedTuple):
 def buckets(steps: CounterSteps, histogram: Ints, edge: Floats) -> HistogramBuckets:
     """The new observations in each bucket. For each series, `histogram` and `edge` identify its bucket.
 
-    A histogram resets as a whole, even if some buckets have already passed their old counts. An edge that the
-    previous reading lacked is skipped once, which only makes that step's buckets wider.
+    A histogram resets as a whole, even if some buckets have already passed their old counts. A bucket edge
+    that the previous scrape lacked is ignored for one step, so its observations fall into a wider bucket.
     """
     steps = steps.where(np.lexsort((edge[steps.owner], steps.time, histogram[steps.owner])))
     begins = run_starts(histogram[steps.owner], steps.time)
@@ -140,9 +143,10 @@ def buckets(steps: CounterSteps, histogram: Ints, edge: Floats) -> HistogramBuck
     kept = comparable | restarted[reading]
     steps, reading = steps.where(kept), reading[kept]
     begins, rise = run_starts(reading), steps.rise(restarted[reading])
-    # A page written while requests finish may not rise from edge to edge; its last bucket has the total.
-    # Complex numbers are ordered by their real part first, so this running maximum restarts at each reading.
-    # With `sorted_runs.running_max`, such a page takes over twice the CPU.
+    # If requests finish while the page is written, the cumulative counts may fall from one bucket to the
+    # next. Make them non-decreasing, and cap them at the last bucket, which holds the total. Complex numbers
+    # are ordered by their real part first, so this running maximum restarts at each reading. With
+    # `sorted_runs.running_max`, such a page takes over twice the CPU.
     below = np.minimum(np.maximum.accumulate(reading + 1j * rise).imag, rise[run_ends(begins)][reading])
     count = below - previous(below, begins, 0)
     high = edge[steps.owner]

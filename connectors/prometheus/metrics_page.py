@@ -1,6 +1,6 @@
 """Parses the wanted metrics of a `/metrics` page, in Prometheus text or OpenMetrics.
 
-They go to prometheus-client's lenient parser in either case. Its strict one refuses a whole page for one
+Both formats are read with prometheus-client's lenient parser. Its strict one refuses a whole page for one
 counter that reads NaN, or one histogram that was written while a request finished.
 """
 
@@ -15,7 +15,7 @@ MAX_LINES = 1_000_000
 MAX_LINE = 2**16
 _STEP = 10_000  # lines parsed at once
 
-# Each starts at the end of the line before, since a search for one byte is quick.
+# Each pattern starts with the preceding newline, since searching for a literal byte is fast.
 _LONG = re.compile(rb"\n[^\n]{%d}" % (MAX_LINE + 1))
 _INVALID_LINE = re.compile(
     rb"\n(?![ \t\r]*+(?:[#\n{]|\Z|[\w:]++[ \t]*+\{|[\w:]++[ \t]++(?i:[-+.\d]|nan|inf)))(.*)"
@@ -39,7 +39,7 @@ class MetricsPage:
             raise self._format_error(stray[1].decode(errors="replace"))
 
     def spellings(self, name: str) -> set[str]:
-        """A counter has `_total` in one format and may lack it in the other."""
+        """Return the names that the metric may have here. A counter may appear with or without `_total`."""
         stem = name.removesuffix("_total")
         declared = rb'\n# TYPE "?%b(_total)?"? counter' % re.escape(stem.encode())
         return {stem, f"{stem}_total"} if re.search(declared, self._page) else {name}

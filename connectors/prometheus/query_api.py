@@ -23,10 +23,10 @@ from rules.core.quantities import DAY, HOUR, MINUTE, Duration
 
 PAGE_SAMPLES = 200_000
 MAX_SAMPLES = 4_000_000
-"""In one page, over all selectors."""
+"""The most samples in one page, summed over all selectors."""
 FIRST_PAGE, LONGEST_PAGE = 15 * MINUTE, 6 * HOUR
 MANY_SERIES = 5000
-"""With more series, the first page is short, since one of `FIRST_PAGE` would often be too large."""
+"""From this many series on, the first page covers only `overlap`, as `FIRST_PAGE` is often too large."""
 BASELINE = 10 * MINUTE
 """How far before the start a series' last value is looked for."""
 LAG = HOUR
@@ -114,7 +114,10 @@ class PrometheusReader(EndpointReader[Prometheus]):
         return min(empty_until, now)
 
     def _has_series(self, begin: float, end: float) -> bool:
-        """Asks for metric names, since VictoriaMetrics lists other labels even where there is no series."""
+        """Whether any selected series exists in this period.
+
+        It asks for metric names, since VictoriaMetrics lists other labels even where there is no series.
+        """
         match = [*map(str, self.source.selectors.values())]
         asked = {"match[]": match, "start": f"{begin:.3f}", "end": f"{end:.3f}"}
         return bool(self._ask("GET", "label/__name__/values", params=asked))
@@ -124,9 +127,10 @@ class PrometheusReader(EndpointReader[Prometheus]):
     ) -> Mask:
         """Which of these series, first seen at these times, hold counts from before their first scrape.
 
-        A series that its target lacked a scrape earlier is new. So is a series of a new target, unless these
-        are the first samples that the source finds, or the process is old. Without its start time, it is
-        taken to be old if its address was scraped under other labels until just now.
+        If the target was scraped successfully before and lacked the series, the series is new and counts from
+        0. A new target's series are new too, unless they are among the first samples that the source finds,
+        or the process is older than `YOUNG`. If the start time of the process is unknown, it is taken to be
+        old if the same address was scraped under other labels until just before.
         """
         instances = {samples.series[at].labels.get("instance", "") for at in owner}
         among = (Matcher("instance", "=~", "|".join(map(re.escape, sorted(instances)))),)

@@ -105,7 +105,7 @@ def _numbered(things: Iterable[Hashable]) -> tuple[Ints, list[Any]]:
 
 
 def _distinct(*columns: Any) -> tuple[Ints, Ints]:
-    """One row for each distinct combination, in order, and each row's place among those."""
+    """Return one row index per distinct combination, sorted, and each row's index among the combinations."""
     order = np.lexsort(columns[::-1])
     begins = run_starts(*(column[order] for column in columns))
     place = np.empty(len(order), np.int64)

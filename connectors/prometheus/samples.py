@@ -13,7 +13,7 @@ class Series(NamedTuple):
     field: str
     labels: dict[str, str]
     created: float = 0.0
-    """When it began to count, where the server says so."""
+    """The time at which the series was created, from its `_created` metric, or 0 if that is unknown."""
 
 
 def check_series(count: int) -> None:
@@ -25,7 +25,7 @@ def check_series(count: int) -> None:
 class Samples:
     series: list[Series]
     owner: Ints
-    """Each sample's place in `series`."""
+    """For each sample, the index of its series in `series`."""
     time: Floats
     value: Floats
     merged: bool = False

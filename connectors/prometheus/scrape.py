@@ -22,7 +22,7 @@ from rules.spec.settings_base import Problem
 _ACCEPT = "text/plain;version=0.0.4;q=0.7,application/openmetrics-text;version=1.0.0;q=0.5,*/*;q=0.1"
 _ACCEPT_ANY_NAME = f"text/plain;version=1.0.0;escaping=allow-utf-8,{_ACCEPT}"
 _EPOCH_FROM = 1e9
-"""A smaller `_created` is not a time, but a count of things that were created."""
+"""A `_created` value up to this is taken for an ordinary count, and not for a creation time."""
 
 
 class Scrape(Metrics):

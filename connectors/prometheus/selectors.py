@@ -22,7 +22,7 @@ _NAME = "[a-zA-Z_:][a-zA-Z0-9_:]*"
 _OUTLINE = re.compile(rf"""({_NAME})?\s*(\{{(?:{_STRING}|[\w\s=!~,])*\}})?""")
 _OPERATORS = {"MatchOp.Equal": "=", "MatchOp.NotEqual": "!=", "MatchOp.Re": "=~", "MatchOp.NotRe": "!~"}
 NUMERIC_LABELS = ("le", "quantile")
-"""Prometheus 3 stores their `1` as `1.0`, so they are compared as numbers."""
+"""Labels that are compared as numbers, since Prometheus 3 stores the value `1` in them as `1.0`."""
 
 
 class Matcher(NamedTuple):
@@ -93,7 +93,7 @@ def _parse_promql(text: Any) -> promql_parser.VectorSelector:
 
 
 def _without_backticks(string: re.Match[str]) -> str:
-    """promql-parser reads escapes in a raw string, as Prometheus does not, so it gets an ordinary string."""
+    """Rewrite a backtick string as a quoted one. Unlike Prometheus, promql-parser reads escapes in it."""
     return _quoted(string[0][1:-1]) if string[0].startswith("`") else string[0]
 
 

@@ -1,6 +1,8 @@
-"""A SQL source's cursor: a floor below the newest row, and hashes of the rows above it that were read.
+"""The cursor of a SQL source, which records how far its query has been read.
 
-Transactions commit out of order, so each read starts again from the floor, and skips the rows that it knows.
+Transactions commit out of order, so each read starts from the "floor", a value somewhat below the newest
+row's. The cursor holds the floor, and hashes of the rows already read from there on, so that they are
+skipped.
 """
 
 import base64
@@ -34,7 +36,7 @@ _TYPES: dict[str, Callable[[str], Any]] = {
     "str": str,
 }
 _UNSORTED = re.compile(r"[1-9][0-9]{0,7}$|[0-9]{1,2}([-/. ])([0-9]{1,2}|[A-Za-z]{3,9})\1[0-9]{2}")
-"""Numbers, of which 10 sorts before 9, and dates that do not start with the year."""
+"""Matches text that sorts in the wrong order: numbers ("10" < "9"), and dates without the year first."""
 _HASH_BYTES = 8
 _EPOCH_FROM = 1e8
 """A smaller number is not taken for an epoch time."""
@@ -142,7 +144,10 @@ class Position:
         return new
 
     def _check_order(self, values: list[Any]) -> None:
-        """Under a collation that ignores case or punctuation, we could not tell which rows were read."""
+        """Raise if the database sorts the text differently from Python.
+
+        Under a collation that ignores case or punctuation, the floor cannot show which rows were read.
+        """
         values = values if self.floor is None else [self.floor, *values]
         if set(map(type, values)) != {str} or values != sorted(values):
             raise SourceError(
@@ -158,7 +163,7 @@ class Position:
         return copies > 0
 
     def caught_up(self) -> None:
-        """Rows that were expected and did not come have been changed or deleted."""
+        """Forget the known rows that this read did not return, since they were changed or deleted."""
         self._expected.clear()
 
     def saved(self) -> dict[str, str]:

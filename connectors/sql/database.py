@@ -38,7 +38,7 @@ class SourceDatabase:
             raise SourceError(f"cannot read from the database: {cause}") from None
 
     def restart_clock(self) -> None:
-        """SQLite has no timeout of its own, so it is interrupted `timeout` after this."""
+        """Restart the timer that interrupts a query after `timeout`, since SQLite has no query timeout."""
         self._deadline = time.monotonic() + self._source.timeout
 
     def close(self) -> None:
@@ -52,7 +52,8 @@ class SourceDatabase:
             raise SourceError("`url` must be one such as postgresql://user:password@host/db") from None
         if "@" in (url.host or ""):  # the driver would name the rest of the password as the host
             raise SourceError("write an @ in the password of `url` as %40")
-        return url.set(drivername="postgresql") if url.drivername == "postgres" else url  # as hosts spell it
+        # Hosting providers write `postgres://`, which SQLAlchemy does not accept.
+        return url.set(drivername="postgresql") if url.drivername == "postgres" else url
 
     def _restrict(self, connection: sa.Connection) -> None:
         self.restart_clock()

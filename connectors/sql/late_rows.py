@@ -1,8 +1,8 @@
-"""Finds the rows that commit below the cursor's floor, among the newest of those that lie there.
+"""Finds rows that were committed late, with a cursor value below the floor where each read starts.
 
-Reading all of those again at every read would be slow. So the database only counts them, and they are read
-again if their number has risen, and now and then. Each is known by a hash of its cursor and its id, so an
-update of another column does not make it new.
+Only the newest rows below the floor are watched. Fetching them on every read would be slow, so the database
+just counts them. They are fetched again when the count rises, and periodically if the table has changed. A
+row is identified by a hash of its cursor value and id, so an update to another column does not make it new.
 """
 
 import base64
@@ -18,7 +18,7 @@ from xxhash import xxh32_digest
 from connectors.sql.cursor import from_text, to_text
 
 WATCHED = 25_000
-"""At least this many rows below the floor are known."""
+"""How many of the newest rows below the floor are watched. Whole blocks are kept, so it may be more."""
 _BLOCKS = 10
 _HASH_BYTES = 4
 
@@ -30,7 +30,7 @@ class _Block:
     low: Any
     hashes: bytes = b""
     keys: list[Any] = field(default_factory=list)
-    """Rows that have no hash yet. Most of a long read's are forgotten before they need one."""
+    """The keys of rows that are not hashed yet. In a long read, most are dropped before they need a hash."""
 
     def __len__(self) -> int:
         return len(self.hashes) // _HASH_BYTES + len(self.keys)
@@ -53,11 +53,14 @@ class LateRows:
 
     @property
     def earlier_floor(self) -> Any:
-        """The query's own `:cursor`. With the floor itself, `> :cursor` would miss the rows on it."""
+        """The value to bind to `:cursor` in the user's query.
+
+        It is an earlier floor, because with the current one `> :cursor` would miss rows equal to the floor.
+        """
         return self._blocks[-1].low
 
     def surplus(self, rows: int) -> int:
-        """By how many the database's count of rows, from `low` up to the floor, is more than expected."""
+        """Return `rows`, the database's count from `low` up to the floor, minus the expected count."""
         return rows - (sum(map(len, self._blocks)) - self._gone)
 
     def expect(self, rows: int) -> None:
@@ -65,9 +68,10 @@ class LateRows:
         self._gone -= self.surplus(rows)
 
     def finder(self, key: Sequence[int]) -> Callable[[Sequence[Any]], tuple[list[Any], int]]:
-        """A function for the watched rows as they are read again. `key` has the cursor's and id's columns.
+        """Return a function that finds the late rows when the watched range is read again.
 
-        It returns the rows that are new, and how many more are new but have the key of one that was read.
+        `key` holds the indexes of the cursor and id columns. The function returns the new rows, and the
+        number of further new rows that cannot be identified because they share a key with a row already read.
         """
         hashes = b"".join(block.hashes for block in self._blocks)
         unmatched = Counter(hashes[at : at + _HASH_BYTES] for at in range(0, len(hashes), _HASH_BYTES))
@@ -87,7 +91,7 @@ class LateRows:
         return find
 
     def note(self, rows: Sequence[Any], key: Sequence[int], floor: Any) -> None:
-        """Take in the next rows of a read, in the cursor's order, and the floor that follows from them."""
+        """Record the next rows of a read, which are sorted by cursor, and move to the new `floor`."""
         self._above += map(_getter(key), rows)
         if below := bisect.bisect_left(self._above, floor, key=itemgetter(0)):
             if len(self._blocks[-1]) * _BLOCKS >= WATCHED:
@@ -106,7 +110,7 @@ class LateRows:
 
 
 def _getter(key: Sequence[int]) -> Callable[[Any], Any]:
-    """Always gives a tuple, whose first item is the cursor."""
+    """Return a function that extracts a row's key as a tuple, whose first item is the cursor value."""
     return itemgetter(*key) if len(key) > 1 else itemgetter(slice(key[0], key[0] + 1))
 
 

@@ -83,7 +83,8 @@ class SqlReader(Reader):
                     continue
                 batch = self._typed(names, [] if at_end else rows, now, first_row)
                 if not more and (is_due or nulls is None):
-                    # A source that begins later than the table is not concerned with its earlier rows.
+                    # If the source starts partway through the table, rows that already had a null cursor at
+                    # the first read do not count as lost.
                     before = nulls if cursor or at_end or source.start not in (None, "beginning") else 0
                     nulls, self._checked_at = max(self._null_cursors(connection, names), before or 0), now
                     batch = batch.with_lost(0 if before is None else nulls - before, _NO_CURSOR)
@@ -97,7 +98,7 @@ class SqlReader(Reader):
         """The rows that have committed below the floor.
 
         Rows that are deleted, or updated to a later cursor, can hide new ones from the count. So if the table
-        has changed at all, they are also sought whenever a check `is_due`.
+        has changed at all, the watched rows are also fetched whenever the periodic check is due.
         """
         watched = self._rows_from(late_rows.low).where(self._column < sa.literal(floor))
         rows_now = self._count(connection, watched, late_rows.low)
@@ -117,7 +118,10 @@ class SqlReader(Reader):
         self._database.restart_clock()
 
     def _null_cursors(self, connection: sa.Connection, names: list[str]) -> int:
-        """How many rows hold a field but no cursor. A label that is yet to be given holds neither."""
+        """Count the rows that have a declared field but a null cursor.
+
+        A row that still waits for its label has neither, and is not counted.
+        """
         columns = field_columns(self.source).values()
         fields = {names[at] for column in columns for at in _columns_for(column, names)}
         filled = [sa.or_(*(sa.column(name).is_not(None) for name in sorted(fields)))] if fields else []
@@ -154,7 +158,7 @@ class SqlReader(Reader):
             yield rows, False
 
     def _fetch(self, result: Any, count: int) -> Sequence[Any]:
-        """The driver's own tuples, which cost half as much as SQLAlchemy's rows."""
+        """Fetch rows as the driver's plain tuples, which cost half as much as SQLAlchemy's rows."""
         self._database.restart_clock()
         try:
             return result.cursor.fetchmany(count) if result.cursor else ()
@@ -189,14 +193,17 @@ class SqlReader(Reader):
     def _execute(
         self, connection: sa.Connection, statement: Any, bound: Any = None, stream: bool = False
     ) -> Any:
-        """`bound` is the value of the query's own `:cursor`."""
+        """Run a statement, binding `bound` to the `:cursor` parameter that the user's query may contain."""
         if bound is None and "cursor" in self._query.compile().params:
             bound = self._lowest(connection)
         options = {"stream_results": stream, "max_row_buffer": 1}
         return connection.execute(statement, {"cursor": bound}, execution_options=options)
 
     def _lowest(self, connection: sa.Connection) -> Any:
-        """A value for the query's own `:cursor` before there is one, of a type that the database takes."""
+        """Return a minimal value to bind to `:cursor` when there is no floor yet.
+
+        A number, a time and a string are tried in turn, until the database accepts the type.
+        """
         *tried, last = _LOWEST
         for lowest in tried:
             with suppress(sa.exc.ProgrammingError, sa.exc.DataError), connection.begin_nested():

@@ -27,7 +27,7 @@ MISSING_TEXT = frozenset(
 )
 """What programs write for a missing value. Case matters: `NA`, `none`, `Nan` and `Null` are real names."""
 MISSING = frozenset(["", "na", "nil", "-nan", *(word.lower() for word in MISSING_TEXT)])
-"""The same in a number, a bool or a time, in lower case."""
+"""The lower-case words that mean a missing value in a number, bool or time field."""
 BOOL_TEXT = {"True": "true", "TRUE": "true", "False": "false", "FALSE": "false"}
 BOOLS = dict.fromkeys(["true", "t", "yes", "y", "on"], 1.0) | dict.fromkeys(
     ["false", "f", "no", "n", "off"], 0.0
@@ -99,21 +99,25 @@ def slice_value(value: object, spelling: Spelling) -> str:
 
 
 def without_hash(value: str) -> str:
-    """A slice's value as a store of format 1 held it. Such a slice or kill covers all that begin with it."""
+    """Return a slice's value as store format 1 held it: cut to `MAX_VALUE` characters, with no hash.
+
+    A slice or a kill that was stored in this form matches every value that begins with it.
+    """
     return value if len(value) <= MAX_VALUE else spell(value[:MAX_VALUE], "version")
 
 
 def same_value(one: str, other: str) -> bool:
-    """Whether two values of slices match, if either may be `without_hash`."""
+    """Whether two slice values match, given that either may have been truncated by `without_hash`."""
     return one == without_hash(other) or other in (one, without_hash(one))
 
 
 def spell_slice(
     values: Mapping[str, object], spellings: Mapping[str, Spelling], *, strict: bool = True
 ) -> dict[str, str]:
-    """A slice as its series holds it. A field that is not declared keeps its spelling, as a version does.
+    """Return the slice with canonical values. An undeclared field is spelled as a version is.
 
-    A value that its field cannot hold is a `ValueError`. Unless `strict`, it is unknown, as in an event.
+    A value that is invalid for its field's type raises `ValueError`. If `strict` is false, it becomes a
+    missing value instead, as it would in an event.
     """
     spelt = {}
     for name, value in values.items():

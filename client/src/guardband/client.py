@@ -59,7 +59,7 @@ class Client:
         self._reported: set[str] = set()
         self._start(wait=True)
         _open.add(self)
-        if source:  # now, since the first event may come from another thread than the main one
+        if source:  # Install now: only the main thread can, and the first event may come from another.
             sigterm_flush.install()
 
     def log(self, /, **fields: object) -> None:
@@ -71,7 +71,10 @@ class Client:
         self._add(f"labels/{quote(str(feed), safe='')}" if feed else "labels", fields)
 
     def allowed(self, switch: str, /, **slice: object) -> bool:
-        """Whether this slice may serve. While the daemon is away its last answer stands, or else True."""
+        """Whether this slice may serve.
+
+        While the daemon is unreachable, the last known kills apply. If none are known, the answer is True.
+        """
         try:
             if os.getpid() not in self._by_process:  # a server written in C may fork without telling Python
                 self._start()
@@ -140,7 +143,7 @@ class Client:
         await asyncio.to_thread(self.close, timeout)
 
     def __del__(self) -> None:
-        # A client that has queued anything is kept until it is closed, so this loses nothing.
+        # An exit handler keeps a client alive once it has queued anything, so no record is lost here.
         if background := vars(self).get("_by_process", {}).get(os.getpid()):
             background.stopped.set()
 
@@ -203,7 +206,10 @@ def _pairs(slice: Mapping[str, object]) -> list[str]:
 
 
 def _after_fork() -> None:
-    """The parent sends what it had queued. A worker follows the switches even before its first request."""
+    """Reset each client in a forked child, leaving the queued records for the parent to send.
+
+    Polling starts at once, so that a worker knows the switches before its first request.
+    """
     for client in list(_open):
         client._by_process = {}
         if not client._closed:

@@ -40,7 +40,7 @@ class Connection:
         if address.scheme not in ("http", "https") or not address.host:
             raise Error("the URL cannot be read: write it as in http://127.0.0.1:9788")
         self.url = str(address.copy_with(userinfo=b""))
-        """Without any password, so that it may be shown."""
+        """The daemon's URL without credentials, so that it is safe to show."""
         self._settings: dict[str, Any] = {
             "base_url": address,
             "headers": {"Authorization": f"Bearer {token.strip()}"} if token else {},
@@ -52,7 +52,7 @@ class Connection:
         logging.getLogger("httpx").addFilter(_not_from_the_background)
 
     def fresh(self) -> "Connection":
-        """One with the same settings that shares no socket with this one."""
+        """Return a copy with the same settings and its own sockets."""
         import httpx
 
         other = copy.copy(self)
@@ -95,7 +95,11 @@ def _not_from_the_background(record: logging.LogRecord) -> bool:
 
 
 def _tls(pinned: Path | None) -> "ssl.SSLContext":
-    """The names in a `pinned` certificate go unchecked, since they seldom match the daemon's `listen`."""
+    """Build the TLS context, with the client certificate from the environment if there is one.
+
+    Host names are not checked for a `pinned` certificate, since they seldom match the daemon's `listen`
+    address.
+    """
     import ssl
 
     import httpx

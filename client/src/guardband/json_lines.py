@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 MAX_RECORD = 1_000_000
-"""Bytes in one event or label, and in one batch. nginx by default refuses bodies of over 1 MiB."""
+"""The most bytes in one event or label, and in one batch. nginx by default refuses bodies over 1 MiB."""
 
 
 def encode(record: Mapping[str, object]) -> str:
@@ -25,7 +25,7 @@ def as_logged(value: object) -> object:
 
 
 def _plain(value: Any) -> object:
-    """A value that JSON lacks, in the form that the daemon reads."""
+    """Convert a value that JSON cannot represent to a form that the daemon reads."""
     if hasattr(value, "isoformat"):
         return value.isoformat()
     if isinstance(value, enum.Enum):

@@ -32,13 +32,14 @@ class Kills:
         self._spellings = {field: how for field, how in (spellings or {}).items() if field in self._fields}
 
     def names_no_field(self, slice: Mapping[str, object]) -> bool:
-        """Whether the switch stops one slice at a time, and this does not say which."""
+        """Whether the switch needs a slice, but `slice` contains none of the switch's fields."""
         return self._needs_a_field and self._fields.isdisjoint(slice)
 
     def allow(self, slice: Mapping[str, object]) -> bool:
-        """Keys that the switch does not have are ignored.
+        """Whether no kill covers this slice. Keys that are not fields of the switch are ignored.
 
-        A caller may lag behind an edit of `by`. A slice that lacks a field is refused if it may be stopped.
+        A caller may still send the old fields after `by` is edited. A slice that lacks a field is refused if
+        the fields that it has could match a kill.
         """
         if not self._stopped:
             return True
@@ -57,7 +58,8 @@ class Kills:
         if all(field in asked for field in fields):
             values = tuple(asked[field] for field in fields)
             return values in stopped or tuple(map(without_hash, values)) in stopped
-        # A field that has left `by` may have been renamed to one that has joined it.
+        # A kill's field that is no longer in `by` may have been renamed, so its value is compared with those
+        # of the fields that were added to `by`.
         renamed = {asked[field] for field in self.by if field in asked and field not in fields}
 
         def agrees(field: str, value: str) -> bool:

@@ -18,7 +18,7 @@ class Background:
 
         self.connection, self._finalize = connection, Finalize
         self.senders: dict[str, Sender] = {}
-        """By feed. Each starts with its first record, so that one feed's trouble does not hold up another."""
+        """One sender per feed, started at its first record, so that a failing feed blocks no other."""
         self._max_bytes = max_bytes
         self._finalizers: list[Any] = []
         self._lock = threading.RLock()

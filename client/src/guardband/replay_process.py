@@ -1,4 +1,4 @@
-"""Runs `guardband replay` in a child process, where no module of the caller can stand in for the engine's."""
+"""Runs `guardband replay` in a child process, so that the caller's modules cannot shadow the engine's."""
 
 import contextlib
 import json
@@ -49,7 +49,7 @@ def run_replay(
 
 
 def _program() -> str:
-    """This environment's own command, or else that of the daemon's environment on the PATH."""
+    """Find the `guardband` command, first in this Python environment and then on the PATH."""
     own = [os.path.dirname(sys.executable), sysconfig.get_path("scripts")]
     own.append(sysconfig.get_path("scripts", sysconfig.get_preferred_scheme("user")))
     if found := shutil.which("guardband", path=os.pathsep.join([*own, os.environ.get("PATH", "")])):
@@ -58,7 +58,10 @@ def _program() -> str:
 
 
 def _environment() -> dict[str, str]:
-    """Of PYTHONPATH, only the folder that holds this package stays. The others may have a `rules.py`."""
+    """Return the child's environment, with only this package's folder left in PYTHONPATH.
+
+    Other folders could hold a module, such as `rules.py`, that shadows one of the engine's.
+    """
     home = Path(__file__).resolve().parents[1]
     folders = os.environ.get("PYTHONPATH", "").split(os.pathsep)
     kept = [folder for folder in folders if folder and Path(folder).resolve() == home]

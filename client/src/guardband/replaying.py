@@ -128,7 +128,7 @@ class Replay:
         try:
             return run_replay([*self._arguments, *options], columns, write)
         except Error as error:
-            # The lines of the file that a dict was saved in would mean nothing to the user.
+            # Remove the temporary folder and its file's line numbers, which would mean nothing to the user.
             folder = re.escape(f"{self._folder}{os.sep}")
             message = re.sub(rf"{folder}(?:(rules)(?::\d+)+)?", r"\1", str(error))
             raise Error(message) from None
@@ -140,7 +140,11 @@ class Replay:
         return path
 
     def _save(self, rules: Mapping[str, Any]) -> Path:
-        """JSON is YAML. The paths in a dict start at the working folder, and not at the temporary one."""
+        """Write the rules to a temporary file as JSON, which is valid YAML.
+
+        Reference paths are made absolute first, so that they resolve against the working directory and not
+        the temporary folder.
+        """
         rules = copy.deepcopy(dict(rules))
         sources = rules.get("sources")
         for source in sources.values() if isinstance(sources, dict) else ():
@@ -153,12 +157,12 @@ class Replay:
 
 
 def _setting(value: object) -> object:
-    """A value that JSON lacks, as the rules would have it."""
+    """Convert a value that JSON cannot represent, such as a `timedelta`, to its form in a rules file."""
     return f"{value.total_seconds()}s" if isinstance(value, timedelta) else as_logged(value)
 
 
 def _by_source(given: Any) -> list[tuple[str, Any]]:
-    """Each DataFrame or path, after the `SOURCE=` that the command takes before it."""
+    """Return (prefix, DataFrame or path) pairs. The prefix is the command line's `SOURCE=`, or empty."""
     if isinstance(given, Mapping):
         return [(f"{source}=", item) for source, items in given.items() for _, item in _by_source(items)]
     return [

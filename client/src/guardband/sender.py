@@ -113,7 +113,7 @@ class Sender:
     def _drop(self, why: str) -> None:
         with self._lock:
             self._dropped[why] += 1
-        # Otherwise the thread reports it, since a log handler may block.
+        # While the sender is open, its thread logs the drops, since a log handler could block the caller.
         if self._closed:
             self._report_drops()
 
@@ -143,7 +143,10 @@ class Sender:
             return batch
 
     def _post(self, batch: list[str]) -> int:
-        """How many records the daemon accepted. They are JSON Lines, so that a bad one costs only itself."""
+        """Post a batch, with retries, and return how many records the daemon accepted.
+
+        The body is JSON Lines, so that one bad record does not get the others rejected.
+        """
         body = "\n".join(batch).encode()
         headers = {"Content-Type": "application/x-ndjson", "Idempotency-Key": uuid.uuid4().hex}
         pause = 0.05
@@ -201,5 +204,5 @@ class Sender:
         return due
 
 
-# The shared generator belongs to the user, whose seeded run must not depend on our retries.
+# Use a separate generator, so that retries do not disturb the user's seeded `random` sequence.
 _jitter = random.SystemRandom()

@@ -1,6 +1,7 @@
 """Sends what is queued before SIGTERM ends the process, since no exit handler runs then.
 
-A program's own handling of the signal is left alone. It ends through an ordinary exit, which flushes.
+If the program has its own handler, that is left in place. Such a program ends with an ordinary exit, which
+flushes the queue.
 """
 
 import _thread
@@ -50,7 +51,11 @@ def _flush() -> None:
 
 
 def _flush_after_shutdown(server: Any) -> None:
-    """After its shutdown uvicorn puts back the handler that it found, and raises the signal again."""
+    """Make uvicorn's shutdown flush the queues.
+
+    After its shutdown, uvicorn restores the previous handler and raises the signal again, which can end the
+    process without running exit handlers.
+    """
     original = server.shutdown
 
     async def shutdown(*arguments: Any, **options: Any) -> None:
@@ -68,7 +73,8 @@ def _on_sigterm(number: int, _frame: object) -> None:
         # A later handler has called this one, as Lightning's does. That handler decides when to end.
         return _flush()
     signal.signal(number, lambda *_: None)  # `timeout` and some supervisors send the signal twice
-    # The interrupted code may hold a lock that logging or `threading` needs, so a bare thread ends the wait.
+    # The interrupted code may hold a lock that logging or `threading` needs, so the flush could deadlock. A
+    # low-level watchdog thread exits the process if the flush does not finish in time.
     done = _thread.allocate_lock()
     done.acquire()
     try:
@@ -77,7 +83,8 @@ def _on_sigterm(number: int, _frame: object) -> None:
     finally:
         signal.signal(number, signal.SIG_DFL)
         signal.raise_signal(number)
-        # Only a container's first process gets here. It goes on, as it would have with no handler.
+        # Only PID 1 in a container gets here, since it ignores a SIGTERM that has no handler. It keeps
+        # running, as it would without this module.
         signal.signal(number, _on_sigterm)
         done.release()
 

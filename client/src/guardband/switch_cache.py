@@ -27,7 +27,7 @@ def default_state_dir() -> Path:
 
 
 class Switches:
-    """Answers from the last reply of `GET /v1/kills`, which is on disk for as long as it has a kill."""
+    """Answers `allowed` from the last reply of `GET /v1/kills`. A reply with a kill is saved to disk."""
 
     allowed: Callable[..., bool]
     """`decide`, with its answers remembered until the kills change."""
@@ -38,7 +38,8 @@ class Switches:
         self._failure: str | None = None
         self._logged_failure: str | None = None
         self._asked = False
-        # Mistakes in calls, each with whether it has been logged. The thread logs, as a handler may block.
+        # Messages about mistaken calls to `allowed`, each with whether it has been logged. The polling thread
+        # logs them, since a log handler could block the caller.
         self._mistakes: dict[str, bool] = {}
         self._use(None)
         try:
@@ -75,7 +76,11 @@ class Switches:
         return polled
 
     def report(self) -> None:
-        """Log what is new. A client that only logs may lack the scope `read`, and is not told so."""
+        """Log new polling failures, recoveries and mistaken calls.
+
+        Failures are logged only once `allowed` has been called, since a client that only sends events may
+        rightly lack the scope `read`.
+        """
         if self._asked and self._failure != self._logged_failure:
             if failure := self._failure:
                 log.warning("guardband: cannot read the switches, so the last answers stand: %s", failure)

@@ -24,7 +24,7 @@ class FakeClient(Client):
 
     def __init__(self, *_: object, **__: object) -> None:
         self.events: list[dict[str, Any]] = []
-        """As the daemon would get them. A record that the real client would drop raises here."""
+        """The logged events, as the daemon would receive them. `log` raises if an event cannot be encoded."""
         self.labels: list[dict[str, Any]] = []
         self.labels_by_feed: dict[str, list[dict[str, Any]]] = {}
         self.drawn: list[dict[str, Any]] = []
@@ -35,7 +35,7 @@ class FakeClient(Client):
         self._multipliers: list[dict[str, Any]] = []
 
     def engage(self, switch: str, /, **slice: object) -> None:
-        """Stop this slice, or with none everything."""
+        """Stop this slice, or all traffic if no slice is given."""
         self._engaged.setdefault(switch, []).append(_spelt(slice))
 
     def release(self, switch: str, /, **slice: object) -> None:
