@@ -62,7 +62,7 @@ def gate(
 def _may_overflow_into(slice: dict[str, str], series: dict[str, str]) -> bool:
     """Whether part of a slice may be in this overflow series, although the series does not name it."""
     shared = series.keys() & slice.keys()
-    differing = {series[key] for key in shared if series[key] != slice[key]}
+    differing = {series[key] for key in shared if not same_value(series[key], slice[key])}
     return differing == {OVERFLOW} and len(shared) < len(series)
 
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from guardband.canonical_values import MAX_VALUE
 from monitor.engine.rollout_gate import gate
 from monitor.model.kill import Kill
 from rules.core.errors import InputError
@@ -45,6 +46,14 @@ def test_a_version_that_may_lie_partly_in_the_overflow_does_not_pass(config):
     asked = ({"model": "v2"}, {"model": "v2", "region": "eu"}, {"model": "v3"}, {})
     verdicts = [gate(config, statuses, slice)["verdict"] for slice in asked]
     assert verdicts == ["undecided", "holds", "no_data", "violated"]
+
+
+def test_the_overflow_of_a_long_version_counts_under_its_name_from_store_format_1(config):
+    stored, asked = "v" * MAX_VALUE, "v" * (MAX_VALUE + 1)
+    statuses = [series(stored, "eu"), series(stored, OVERFLOW, "violated")]
+    for status in statuses:
+        status.slice["topic"] = status.slice["region"]
+    assert gate(config, statuses, {"model": asked, "region": "eu"})["verdict"] == "undecided"
 
 
 def test_an_unset_variable_does_not_pass_on_the_events_that_name_no_version(config):
