@@ -100,7 +100,7 @@ def request(
     except httpx.LocalProtocolError:  # Its message would show the header.
         raise Failure("a header or token has characters that HTTP does not allow", final=True) from None
     except httpx.HTTPError as error:
-        raise Failure(f"no answer: {error or type(error).__name__}") from None
+        raise Failure(f"no answer: {str(error) or type(error).__name__}") from None
     # A token from a login or a file is not in the settings, so `explain` cannot redact it. Redact it here, in
     # case the error reply echoes it.
     token = response.request.headers.get("authorization", "").rpartition(" ")[2]

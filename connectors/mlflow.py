@@ -32,7 +32,7 @@ class Mlflow(Endpoint):
     run_id: Names = ()
     """One run, or a list."""
     experiment: str | None = None
-    """An experiment's name: each of its runs is read, also those that start later."""
+    """An experiment's name: its newest 1,000 runs are read, also those that start later."""
     step: str | None = "step"
     """The column that orders the readings."""
     join_within: Duration = MINUTE
