@@ -15,7 +15,7 @@ from monitor.engine.join.kept.reader import KeptReader
 from monitor.engine.join.log.segment import Storage
 from monitor.engine.live_versions import LiveVersions
 from monitor.engine.rebuild.coordinator import Rebuilds
-from monitor.engine.rebuild.incidents_after_new_slicing import ReslicedIncidents
+from monitor.engine.rebuild.keep_open_after_by_added import ReslicedIncidents
 from monitor.engine.reference.stored_reference import StoredReference
 from monitor.engine.row_counts import SourceCounts, receipt, stuck_id_receipt
 from monitor.engine.row_routing import RowRouter

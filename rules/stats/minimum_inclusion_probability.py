@@ -55,7 +55,8 @@ class MinimumInclusion(SinglePart):
     def lowest(self, start: Floats, tick: Floats) -> Floats:
         """The lowest floor of the spans from `start` on, as of `tick`, or 0 for a span with no label by then.
 
-        The two arguments broadcast against each other.
+        The two arguments broadcast against each other. `tick` must not be earlier than the ticks of the
+        latest `admit`, which may have dropped older columns.
         """
         # The span's columns run from the first that has an event from `start` on, to the last up to `tick`.
         first = np.searchsorted(self._rows[_TIME], start)

@@ -53,7 +53,7 @@ def half_squared_deviate(log_tail: Floats | float) -> Floats:
     """z²/2, where a standard normal value exceeds z with the probability exp(`log_tail`).
 
     That is the critical value of a one-sided log-likelihood ratio. It is read from a table, which covers a
-    `log_tail` from about -600 to log(1/2).
+    `log_tail` from about -650 to log(1/2). Outside that, it is the table's nearest end.
     """
     return np.asarray(np.interp(np.negative(log_tail), _MINUS_LOG_TAILS, _DEVIATES**2 / 2))
 

@@ -23,7 +23,7 @@ CONSTRAINT = {"name": "approvals", "source": "chat", "mean": "approved", "at_mos
 # Blocks that the page's scene runs, or another test.
 SNIPPETS = {"docs/acting/enforcement.md": ["python"], "docs/acting/dashboard.md": ["nginx"]}
 SNIPPETS |= {"README.md": ["python"], "docs/start/python.md": ["python"] * 4}
-SNIPPETS |= {"examples/llm-assistant/README.md": ["python"] * 2, "docs/extending.md": ["python"]}
+SNIPPETS |= {"examples/llm-assistant/README.md": ["python"] * 2, "docs/extending.md": ["python"] * 2}
 
 
 @every_page

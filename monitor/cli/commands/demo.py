@@ -18,7 +18,7 @@ def demo(
 
     Example: guardband demo --serve
     """
-    from monitor.cli.demo_scenario import running_demo
+    from monitor.cli.demo_narration import running_demo
 
     logging.getLogger("monitor").setLevel(logging.ERROR)
     signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -6,7 +6,7 @@
 | `log_merge_buffer` | Reads them in the order in which they became known |
 | `constraint_rebuild` | Judges them, a piece at a time, and then hands the constraint over to the live rows |
 | `coordinator` | A source's rebuilds, and the incidents that stay open until those have ended |
-| `incidents_after_new_slicing` | Keeps an incident open after a `by` is added, until a slice has a proof |
+| `keep_open_after_by_added` | Keeps an incident open after a `by` is added, until a slice has a proof |
 
 Nothing of a constraint is saved until its rebuild has ended. After a crash it therefore starts again, from
 the kept events, which by then include those that arrived during the first attempt.

@@ -20,7 +20,7 @@ from rules.model.compared_constraint import Ago, Compared
 from rules.model.evidence import Change, Context, Excursion, Folded, Proof, Reading, Rows
 from rules.model.status_details import Details
 from rules.sequential.base import Finding
-from rules.sequential.baselines import missing_baseline
+from rules.sequential.baselines import comparison_for_status
 from rules.sequential.baselines.archive import NO_ENTRY
 from rules.sequential.baselines.borrow_and_pin_baselines import BaselineLink
 from rules.sequential.baselines.choose_baseline_events import (
@@ -246,7 +246,7 @@ class ComparedQuantile(QuantileEvidence):
         estimate, ends = own.estimate - then.estimate, {-1: lower - then.high, 1: upper - then.low}
         # The bound that faces the limit lies between the limit and the estimate, as the proof showed.
         ends[-side] = side * min(max(side * ends[-side], side * self.ends[side]), side * estimate)
-        groups = missing_baseline.groups((own.n, then.n), (own.estimate, then.estimate))
+        groups = comparison_for_status.groups((own.n, then.n), (own.estimate, then.estimate))
         details = self._words.compared(groups, self._baselines.name(int(self._bounds["entry"][series])))
         return Finding(Proof(None, own.n, estimate, *finite([ends[-1], ends[1]])), details, found.level)
 
@@ -263,9 +263,9 @@ class ComparedQuantile(QuantileEvidence):
     def _compared(
         self, series: int, entry: int, counts: list[float], since: float, own: _Quantile, then: _Quantile
     ) -> Reading:
-        groups = missing_baseline.groups((counts[N], then.n), finite([own.estimate, then.estimate]))
+        groups = comparison_for_status.groups((counts[N], then.n), finite([own.estimate, then.estimate]))
         if then.n < 0.5:
-            return missing_baseline.without_baseline(self._words, groups, self._baselines, series, since)
+            return comparison_for_status.without_baseline(self._words, groups, self._baselines, series, since)
         bounds = {-1: own.low - then.high, 1: own.high - then.low}
         within = all(side * (bounds[side] - end) <= 0 for side, end in self.ends.items())
         holds = within and counts[BEYOND] < 0.5

@@ -22,7 +22,7 @@ from rules.sequential.baselines.choose_baseline_events import (
     baselines_of,
     within_budget,
 )
-from rules.sequential.baselines.missing_baseline import groups, without_baseline
+from rules.sequential.baselines.comparison_for_status import groups, without_baseline
 from rules.sequential.group_evidence import GroupTest, cell_log_e_values
 from rules.sequential.group_figures_for_status import GroupReading, read_groups
 from rules.sequential.holds_and_events_needed import needs_beside_fixed_error

@@ -54,7 +54,8 @@ class TruncatedSpanSums(SpanSums, ABC):
     def _stored_bucket(self, accumulators: Ints, ticks: Floats, time: Floats) -> Floats:
         """The start of the merged bucket that holds each `time`, as of its tick.
 
-        A merged bucket cannot be split, so a span must hold all of it or none of it.
+        A merged bucket cannot be split, so a span must hold all of it or none of it. Buckets are merged by
+        their age at the newest event, and a `time` after that event has age 0.
         """
         return self._spans.merged(time, np.maximum(self.newest(accumulators, ticks), time))
 

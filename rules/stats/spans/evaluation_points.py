@@ -75,7 +75,7 @@ class FirstBuckets:
         # Only a cell that is older than its series' first bucket can change anything.
         earlier = np.flatnonzero(bucket < before[steps.series])
         order = earlier[sort_order(*steps.where(earlier))]
-        # Nor can one that is no older than the cell before it.
+        # Nor can one that is no older than the cell before it. The running minimum handles the rest.
         order = order[bucket[order] < previous(bucket[order], run_starts(steps.series[order]), np.inf)]
         changes = steps.where(order)
         oldest_so_far = -running_max(-bucket[order], run_starts(changes.series))
