@@ -28,7 +28,8 @@ from rules.sequential.bursts.daily_summaries import (
     summarise,
 )
 from rules.sequential.bursts.history import WARM_DAYS, BurstHistory
-from rules.sequential.bursts.learnt_profile import DAYS, Profile, Tolerance, learn
+from rules.sequential.bursts.learn_from_days import learn
+from rules.sequential.bursts.learnt_profile import DAYS, Profile, Tolerance
 from rules.state import Columns, Composite, Parts, check_names, pack, unpack_rows
 from rules.stats.spans.time_buckets import Cells
 

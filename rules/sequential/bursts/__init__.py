@@ -7,7 +7,8 @@ removes alarms. It is a heuristic, and `benchmarks/simulations/bursts.py` measur
     five_minute_sums      today's events, until their day is summarised
     daily_summaries       each day's events, reduced to a few numbers
     history               stores the summaries and the incidents, and decides which days are healthy
-    learnt_profile        the allowance that follows from the healthy days
+    learn_from_days       the profile of bursts that the healthy days show
+    learnt_profile        that profile, and the allowance that follows from it
     burst_duration_limit  when an excess has lasted too long to be a burst
     allowance_gate        the *gate*: the test of a series' spans against its allowance
     constraint_allowance  all the gates of one constraint

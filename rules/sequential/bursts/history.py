@@ -26,7 +26,8 @@ from rules.sequential.bursts.daily_summaries import (
     summarise,
 )
 from rules.sequential.bursts.five_minute_sums import OpenBlocks
-from rules.sequential.bursts.learnt_profile import DAYS, Profile, learn
+from rules.sequential.bursts.learn_from_days import learn
+from rules.sequential.bursts.learnt_profile import DAYS, Profile
 from rules.state import PAGE, Columns, Composite, Parts, RowSets
 from rules.stats.spans.time_buckets import Cells
 

@@ -1,4 +1,4 @@
-"""Learns a burst profile from each accumulator's healthy days, and computes the allowance from it.
+"""An accumulator's burst profile, and the allowance that follows from it. `learn_from_days` makes profiles.
 
 Two things make a sum vary more than it would among independent events. *Clumps* are groups of related events,
 such as conversations. *Swings* are changes in the underlying rate, such as a daily cycle. A *surge* is the
@@ -11,22 +11,16 @@ from typing import NamedTuple
 import numpy as np
 
 from rules.core.frame import Floats, Ints, Mask
-from rules.core.sorted_runs import run_ends, run_starts
-from rules.sequential.bursts.daily_summaries import BLOCK, WIDTHS, Summaries, event_size
+from rules.sequential.bursts.daily_summaries import BLOCK, WIDTHS, event_size
 
 DAYS = 28
 """How many of an accumulator's newest healthy days are learnt from."""
-_TRAFFIC_SCALE = 2
-TRAFFIC_PERIOD = WIDTHS[_TRAFFIC_SCALE] * BLOCK
+TRAFFIC_SCALE = 2
+TRAFFIC_PERIOD = WIDTHS[TRAFFIC_SCALE] * BLOCK
 """The shortest period over which traffic is measured, in seconds, when it is compared with the usual."""
 
 _USUAL_PEAK = 1.25  # times the usual traffic; the bursts that were learnt already include such peaks
-_RUNS = (1, 2, 3)  # the lengths in days of the bursts that are measured from daily totals
-_FEW_DAYS = 2
-_MOST_FROM_ONE_DAY = 3.0  # standard errors, so that no single day can show an accumulator to be bursty
-_SIGNIFICANT = 3.0  # standard errors of the dispersion within days
-_SIGNIFICANT_BETWEEN_DAYS = 4.0  # this statistic is skewed, so it needs more
-_OUTLIER = 1.5  # the worst day counts for at most this many times the second worst
+RUNS = (1, 2, 3)  # the lengths in days of the bursts that are measured from daily totals
 # These set `Profile.least_proofs`. They were chosen on simulated conversations and on real flights.
 _PROOFS_PER_DISPERSION, _PROOFS_PER_CLUMPING, _MOST_PROOFS = 3, 26, 10
 _ENOUGH_UNUSUAL_EVENTS = 3000  # a past with this many has shown how large its bursts can be
@@ -92,7 +86,7 @@ class Profile(NamedTuple):
     largest: Floats
     """These three are the bursts of the median day, the capped worst day and the worst day, in events."""
     run_rises: Floats
-    """For each length in `_RUNS`, the largest total deviation from the mean of so many days in a row."""
+    """For each length in `RUNS`, the largest total deviation from the mean of so many days in a row."""
     run_sizes: Floats
     """The number of events in each of those runs."""
 
@@ -143,7 +137,7 @@ class Profile(NamedTuple):
         the usual mean lies inside the limit. `accumulators` is 1, or 2 where two means are compared. Their
         random errors add in quadrature, so each one's part is divided by the square root of that number.
         """
-        surge = np.maximum(traffic * TRAFFIC_PERIOD / self.sizes[..., _TRAFFIC_SCALE] / _USUAL_PEAK, 1)
+        surge = np.maximum(traffic * TRAFFIC_PERIOD / self.sizes[..., TRAFFIC_SCALE] / _USUAL_PEAK, 1)
         surge = np.where(self.days > 0, surge, 1)
         within_a_day = self._within_a_day(n, surge, direction, tolerance)
         at_the_limit = self._variance_at(self.mean + direction * slack)
@@ -179,8 +173,8 @@ class Profile(NamedTuple):
         )
         by_scale = tolerance.typical * typical
         by_scale += tolerance.worst * (worst - typical) + tolerance.largest * (largest - typical)
-        clumps = _share_of_clumps(self.dispersion[..., :-1])
-        grown = np.maximum.accumulate(by_scale * _growth(clumps, surge[..., None]), axis=-1)
+        clumps = share_of_clumps(self.dispersion[..., :-1])
+        grown = np.maximum.accumulate(by_scale * burst_growth(clumps, surge[..., None]), axis=-1)
         at_zero = by_scale[..., 0] * np.sqrt(clumps[..., 0])
         return _interpolate(n / surge, self.sizes[..., :-1], grown, at_zero)
 
@@ -212,70 +206,6 @@ def proof_excess(n: Floats, variance: Floats, size: Floats, proofs: Floats | flo
     return excess
 
 
-def learn(rows: Summaries) -> tuple[Ints, Profile]:
-    """Returns the accumulators and their profiles. `rows` must be sorted by accumulator and day.
-
-    An extra, empty profile comes last, so that the index -1 can stand for an unknown accumulator.
-    """
-    ends = np.flatnonzero(run_ends(run_starts(rows["line"]))) + 1
-    lengths = np.append(np.diff(ends, prepend=0), 0)
-    # Most accumulators may have only a day or two. They get a narrower table, so that less of it is padding.
-    widths = np.minimum(np.where(lengths > _FEW_DAYS, DAYS, _FEW_DAYS + _RUNS[-1]), max(lengths.max(), 2))
-    padded, parts = np.append(rows, np.zeros(1, rows.dtype)), []
-    for width in np.unique(widths):
-        some, age = np.flatnonzero(widths == width)[:, None], np.arange(width)
-        index = np.where(age < lengths[some], np.append(ends, 0)[some] - 1 - age, -1)
-        parts.append(_profiles(padded.take(index)))
-    joined = Profile._make(map(np.concatenate, zip(*parts, strict=True)))
-    return rows["line"][ends - 1], joined.take(np.argsort(np.argsort(widths, kind="stable")))
-
-
-def _profiles(days: Summaries) -> Profile:
-    """Compute one profile from each row of `days`, which has the axes (accumulator, day).
-
-    Each row has its newest day first, and is padded at the end with empty summaries.
-    """
-    count, events = (days["n"] > 0).sum(axis=1), days["n"].sum(axis=1)
-    divisor = np.maximum(events, 1e-12)
-    variance = days["variance"].sum(axis=1) / divisor
-    squared_sizes = np.column_stack([days["squared_sizes"].sum(axis=1), (days["n"] ** 2).sum(axis=1)])
-    sizes = squared_sizes / divisor[:, None]  # of the interval in which the average event lies
-    within, bursty = _dispersion_within_days(days, count)
-    between = _between_days(days, variance)
-    any_bursts = bursty[:, -1] | between.significant
-    # The dispersion between days is a poor estimate when days are few, so the dispersion at 20 minutes is
-    # used as its minimum. That scale is short enough to be little inflated by a daily cycle, which cancels
-    # over a whole day.
-    usual, every_day = (
-        np.where(any_bursts, np.maximum(dispersion, within[:, 1]), 1)
-        for dispersion in (between.usual_dispersion, between.dispersion)
-    )
-
-    bursts = days["burst"].astype(float) * bursty[:, None, None]
-    bursts *= _growth(_share_of_clumps(within)[:, None], _since_grown(days, sizes)[..., None])[:, :, None]
-    ranked = -np.sort(-bursts, axis=1)
-    worst = np.minimum(ranked[:, 0], _OUTLIER * ranked[:, 1])
-    typical = np.minimum(ranked[np.arange(len(days)), count // 2], worst)
-    mean = days["hits"].sum(axis=1) / divisor
-    run_rises, run_sizes = _largest_runs(days["hits"] - mean[:, None] * days["n"], days["n"])
-    return Profile(
-        days=count.astype(float),
-        events=events,
-        bursty=any_bursts,
-        mean=mean,
-        variance=variance,
-        sizes=np.maximum(sizes, 1e-9),
-        dispersion=np.column_stack([within, usual]),
-        day_dispersion=every_day,
-        daily_change=between.deviation,
-        typical=typical,
-        worst=worst,
-        largest=ranked[:, 0],
-        run_rises=run_rises * any_bursts[:, None, None],
-        run_sizes=run_sizes,
-    )
-
-
 def _clumping(dispersion: Floats) -> Floats:
     """The part of the dispersion above 1 that comes from clumps, and not from swings of the rate.
 
@@ -287,108 +217,19 @@ def _clumping(dispersion: Floats) -> Floats:
     return clumping
 
 
-def _share_of_clumps(dispersion: Floats) -> Floats:
+def share_of_clumps(dispersion: Floats) -> Floats:
     """At each time scale, the part of the dispersion above 1 that `_clumping` explains."""
     share: Floats = np.minimum(_clumping(dispersion)[..., None] / np.maximum(dispersion - 1, 1e-12), 1)
     return share
 
 
-def _growth(share_of_clumps: Floats, surge: Floats) -> Floats:
+def burst_growth(clump_share: Floats, surge: Floats) -> Floats:
     """The factor by which a burst grows at `surge` times the traffic.
 
     Bursts from swings grow in proportion to the traffic, and bursts from clumps with its square root.
     """
-    growth: Floats = np.sqrt(share_of_clumps * surge + (1 - share_of_clumps) * surge**2)
+    growth: Floats = np.sqrt(clump_share * surge + (1 - clump_share) * surge**2)
     return growth
-
-
-def _since_grown(days: Summaries, sizes: Floats) -> Floats:
-    """By accumulator and day, the factor by which the usual traffic exceeds that day's, and at least 1.
-
-    The caller uses it to scale old bursts up when traffic has grown. A day that was quieter than the median
-    day gets the median day's factor, so that one clump on a very quiet day is not magnified.
-    """
-    traffic = days["squared_sizes"][..., _TRAFFIC_SCALE] / np.maximum(days["n"], 1e-12)
-    median = -np.sort(-traffic, axis=1)[np.arange(len(days)), (days["n"] > 0).sum(axis=1) // 2]
-    grown: Floats = sizes[:, _TRAFFIC_SCALE, None] / np.maximum(np.maximum(traffic, median[:, None]), 1e-9)
-    return np.maximum(grown, 1)
-
-
-def _largest_runs(deviation: Floats, n: Floats) -> tuple[Floats, Floats]:
-    """Find the runs of consecutive days that deviate most from the mean, for each length in `_RUNS`.
-
-    The arguments have the axes (accumulator, day). Returns each run's total deviation and its number of
-    events, both with the axes (accumulator, direction, run length).
-    """
-    totals = np.pad(np.cumsum([deviation, n], axis=-1), ((0, 0), (0, 0), (1, 0)))
-    ends = np.arange(1, totals.shape[-1])
-    sums, sizes = totals[..., None, ends] - totals[..., np.maximum(ends - np.array(_RUNS)[:, None], 0)]
-    signed = np.stack([sums, -sums], axis=1)
-    largest = signed.argmax(axis=-1, keepdims=True)
-    return signed.max(axis=-1), np.take_along_axis(sizes[:, None], largest, axis=-1)[..., 0]
-
-
-def _cautious_sum(by_age: Floats) -> Floats:
-    """Sum a test statistic over days, while limiting what the newest day can add.
-
-    Axis 1 of `by_age` is the day, newest first. The newest day is capped at the highest earlier value, or at
-    0 if that is higher. That day may hold the start of a regression. If it alone could make the accumulator
-    count as bursty, the resulting allowance would delay the proof.
-    """
-    newest, earlier = by_age[:, 0], by_age[:, 1:]
-    total: Floats = np.minimum(newest, earlier.max(axis=1, initial=0)) + earlier.sum(axis=1)
-    return total
-
-
-def _dispersion_within_days(days: Summaries, count: Ints) -> tuple[Floats, Mask]:
-    """Returns the dispersion by accumulator and time scale, and a mask of where it shows bursts.
-
-    A time scale shows bursts if the dispersion is significantly above 1 there or at any shorter scale.
-    Elsewhere the dispersion is returned as 1. `count` is each accumulator's number of days.
-    """
-    z_scores = days["covariance"] / np.sqrt(np.maximum(days["covariance_noise"], 1e-12))
-    z_scores = np.clip(z_scores, -_MOST_FROM_ONE_DAY, _MOST_FROM_ONE_DAY)
-    combined = _cautious_sum(z_scores) / np.sqrt(np.maximum(count, 1))[:, None]
-    bursty = np.logical_or.accumulate(combined > _SIGNIFICANT, axis=1)
-    spread = np.sort(days["covariance"] + days["variance"][..., None], axis=1)
-    spread[:, -1] = np.minimum(spread[:, -1], _OUTLIER**2 * spread[:, -2])
-    expected = days["expected_spread"].sum(axis=1)
-    # Where all of a day's events share one interval, that time scale gives no information.
-    measured = bursty & (expected > 0.1 * days["variance"].sum(axis=1)[:, None])
-    return np.where(measured, np.maximum(spread.sum(axis=1) / np.maximum(expected, 1e-12), 1), 1), bursty
-
-
-class _BetweenDays(NamedTuple):
-    """How much days differ, from the changes between successive ones (von Neumann, 1941)."""
-
-    dispersion: Floats
-    significant: Mask
-    usual_dispersion: Floats
-    """The dispersion with the two largest changes capped at the third, to ignore a shift or one odd day."""
-    deviation: Floats
-    """The standard deviation of a day's mean, from the mean absolute change."""
-
-
-def _between_days(days: Summaries, variance: Floats) -> _BetweenDays:
-    n = np.maximum(days["n"], 1e-12)
-    paired = (days["n"][:, 1:] > 0) & (days["n"][:, :-1] > 0)
-    pairs = paired.sum(axis=1)
-    change = np.diff(days["hits"] / n, axis=1) * paired
-    weight = paired / (1 / n[:, 1:] + 1 / n[:, :-1])
-    # Among independent events, each of these is the square of a standard normal value.
-    by_age = change**2 * weight / np.maximum(variance, 1e-12)[:, None]
-    squares = np.sort(by_age, axis=1)
-    third_largest = squares[:, -3:][:, :1] * (pairs > 2)[:, None]
-    dispersion = squares.sum(axis=1) / np.maximum(pairs, 1)
-    margin = _SIGNIFICANT_BETWEEN_DAYS * np.sqrt(3 / np.maximum(pairs, 1))
-    # The mean absolute difference of two normal values is 2 / sqrt(pi) standard deviations.
-    mean_change = (np.abs(change) * weight).sum(axis=1) / np.maximum(weight.sum(axis=1), 1e-12)
-    return _BetweenDays(
-        dispersion,
-        significant=(pairs > 2) & (_cautious_sum(by_age) / np.maximum(pairs, 1) > 1 + margin),
-        usual_dispersion=np.minimum(squares, third_largest).sum(axis=1) / np.maximum(pairs, 1),
-        deviation=mean_change * np.sqrt(np.pi) / 2,
-    )
 
 
 def _interpolate(n: Floats, sizes: Floats, values: Floats, at_zero: Floats) -> Floats:
