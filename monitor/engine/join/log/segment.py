@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 from xxhash import xxh3_128_hexdigest
 
+from monitor.engine.join.columns import empty_columns
 from monitor.engine.join.log.disk_cache import UNPACKED, DiskCache
 from rules.core.frame import TIME, Floats, Frame, numbers, with_columns
 from rules.state import pack_json, unpack_json
@@ -223,7 +224,8 @@ def _write(sink: IO[bytes] | pa.NativeFile, frame: Frame, compression: str | Non
 
 def _without_nulls(frame: Frame) -> Frame:
     # Arrow's `drop_columns` takes time that is quadratic in the number of columns.
-    return frame.select([name for name in frame.column_names if frame[name].null_count < len(frame)])
+    empty = set(empty_columns(frame))
+    return frame.select([name for name in frame.column_names if name not in empty])
 
 
 def _own_ranges(frame: Frame) -> dict[str, tuple[float, float]]:
