@@ -1,5 +1,7 @@
 """The real engine, driven from dicts and arrays."""
 
+import json
+
 import numpy as np
 import pyarrow as pa
 
@@ -64,3 +66,9 @@ def traffic(rng, *phases, per_minute=20, start=START):
     """Times and outcomes for phases of (seconds, rate), at evenly spaced times."""
     rates = np.concatenate([np.full(round(seconds / 60 * per_minute), rate) for seconds, rate in phases])
     return start + (np.arange(len(rates)) + 0.5) * 60 / per_minute, rng.random(len(rates)) < rates
+
+
+def rounded(value, digits=6):
+    """The value as JSON would give it back, with each float cut to so many significant digits."""
+    text = json.dumps(value, allow_nan=False)
+    return json.loads(text, parse_float=lambda number: float(f"{float(number):.{digits}g}"))

@@ -8,6 +8,7 @@ import pytest
 
 from rules.core.quantities import HOUR, MINUTE, show_time
 from tests.support.clock import set_clock
+from tests.support.engine import rounded
 from tests.support.kind_examples import story
 from tests.support.programs import eventually
 from tests.support.servers.receivers import webhook
@@ -38,14 +39,10 @@ def reopen(start, tmp_path, monkeypatch):
         yield at
 
 
-def rounded(value):
-    return json.loads(json.dumps(value), parse_float=lambda text: float(f"{float(text):.9g}"))
-
-
 def test_it_gives_the_answers_that_the_release_gave_and_pages_nobody_again(reopen):
     d, team = reopen(MADE_AT + 5 * MINUTE)
     eventually(lambda: team.bodies and d.status()["switches"][0]["slices"][-1]["enforced"])
-    now, was = rounded(answers(d)), rounded(json.loads((FOLDER / "answers.json").read_text()))
+    now, was = rounded([answers(d), json.loads((FOLDER / "answers.json").read_text())], digits=9)
     for answer in (now, was):
         # The hour that `total` sums has moved on since then.
         answer["figures"] = [row[:3] if row[0] == "total" else row for row in answer["figures"]]

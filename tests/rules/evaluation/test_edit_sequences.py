@@ -1,7 +1,5 @@
 """Under any sequence of edits, pauses and resolves, a restart changes nothing, whatever the kind."""
 
-import json
-
 import numpy as np
 import pytest
 
@@ -9,7 +7,7 @@ from monitor.model.feeds_and_deliveries import Delivery, stamped
 from rules.core.frame import TIME, numbers
 from rules.evaluation.edits.editable_settings import Arming
 from rules.model.statuses_and_incidents import Transition
-from tests.support.engine import START, batch, pipeline
+from tests.support.engine import START, batch, pipeline, rounded
 from tests.support.kind_examples import EXAMPLES, SOURCE, story
 
 pytestmark = pytest.mark.slow
@@ -60,7 +58,7 @@ def history(keys, seed, restarts):
         sorted(changes, key=lambda one: (one[0], one[2]["key"])),
         [s.as_json() for s in live.status(now)],
     ]
-    return json.loads(json.dumps(found), parse_float=lambda text: float(f"{float(text):.6g}"))
+    return rounded(found)
 
 
 @pytest.mark.parametrize(("seed", "name"), list(enumerate(RULES)), ids=RULES)

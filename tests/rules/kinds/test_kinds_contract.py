@@ -1,7 +1,5 @@
 """What every kind promises. A new kind joins by a line in `tests/support/kind_examples.py`."""
 
-import json
-
 import numpy as np
 import pytest
 
@@ -12,7 +10,7 @@ from rules.kinds import KINDS
 from rules.model.constraint import Limited
 from rules.model.statuses_and_incidents import Transition
 from rules.sequential import batch_evaluation_points
-from tests.support.engine import START, batch, pipeline, play
+from tests.support.engine import START, batch, pipeline, play, rounded
 from tests.support.kind_examples import EXAMPLES, SOURCE, has_bounds, story
 
 EVERY = 60.0
@@ -27,12 +25,6 @@ every_kind = pytest.mark.parametrize("name", EXAMPLES)
 
 
 EVENTS = batch(story(), pipeline(SOURCE).source)
-
-
-def rounded(value):
-    return json.loads(
-        json.dumps(value, allow_nan=False), parse_float=lambda text: float(f"{float(text):.6g}")
-    )
 
 
 def result(statuses, news):
